@@ -15,7 +15,10 @@ app = typer.Typer()
 def train(
     data: Annotated[Path, typer.Argument(help="A TAU folder, a table of file names and labels, or class folders.")],
     output: Annotated[Path, Option("--output", "-o", help="The system's folder.")],
-    model: Annotated[str | None, Option(help="A model or preset: baseline, mobile, ding-7, gmm:components=8.")] = None,
+    model: Annotated[
+        str | None,
+        Option(help="A model or preset: baseline, mobile, ding-7, gmm:components=8.", show_default="student"),
+    ] = None,
     features: Annotated[str | None, Option(help="The front end, such as logmel134 or mfcc.")] = None,
     fold: Annotated[int | None, Option(help="The fold to test on.")] = None,
     all_data: Annotated[bool, Option("--all-data", help="A final entry: train on every labelled clip.")] = False,

@@ -7,8 +7,8 @@ from lowasc.models.base import Classifier, ConvBlock, Rate, Width, fitting_pool,
 from lowasc.models.catalogue import Shape
 
 _STEM_KERNEL = 5
-# After the stem: each 3x3 convolution's width, in stem widths, and its pool over (bands, frames).
-_STAGES = ((2, (2, 2)), (4, (2, 2)), (4, (2, 1)))
+# After the stem: each 3x3 convolution's width, in stem widths, and its average pool over (bands, frames).
+_STAGES = ((2, (2, 2)), (4, (2, 2)), (5, (2, 1)))
 _SMALLEST_SCALE = 1e-3
 
 
@@ -46,7 +46,7 @@ class CompactNetwork(Classifier):
         inputs = width
         for factor, window in _STAGES:
             pool, size = fitting_pool(window, size)
-            self.layers.append(_PooledBlock(ConvBlock(inputs, factor * width, 3), pool))
+            self.layers.extend([ConvBlock(inputs, factor * width, 3), nn.AvgPool2d(pool.kernel_size)])
             inputs = factor * width
         self.layers.append(ConvBlock(inputs, 2 * inputs, (size[0], 1), padding=(0, 0)))
         self.dropout = nn.Dropout(dropout)

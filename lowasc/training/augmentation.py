@@ -1,6 +1,5 @@
 """Augmentation, on cached features: each change to the sound is made through its effect on them."""
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,10 @@ from torch.nn import functional
 from lowasc.audio import read_audio
 from lowasc.data import find_clips
 from lowasc.features import FrontEnd
+from lowasc.training import acoustics
 from lowasc.training.task import Task
 
-_EQUALISER_POINTS = 5  # gains drawn across the bands, with straight lines between them
+_CROP_MARGIN = 0.1  # share of a crop, at each end, in which the frame that it was drawn for never lies
 _RECORDER = "a"  # TAU's studio recorder: the other devices have a microphone's response in them already
 
 
@@ -37,6 +37,7 @@ class Augmenter:
             not front_end.deltas or front_end.delta_axis == "channels"
         )
         self._energies = front_end.kind == "logmel" and not front_end.deltas
+        self._by_class = [np.flatnonzero(task.train.targets == target) for target in range(len(task.classes))]
         self._mean = self._tensor(task.normalisation.mean)[..., None]
         self._deviation = self._tensor(task.normalisation.deviation)[..., None]
         self._responses = None
@@ -45,18 +46,17 @@ class Augmenter:
             devices = np.array([str(clip.device).lower() == _RECORDER for clip in task.train.clips])
             self._takes_response = devices if devices.any() else ~devices
 
-    def __call__(self, indices: np.ndarray) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Normalised features, their targets as probabilities, and the teacher's softened probabilities if any."""
+    def __call__(self, indices: np.ndarray, frames: int | None = None) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Normalised features, their targets as probabilities, and the teacher's softened probabilities if any.
+
+        With `frames`, each clip is cropped to so many.
+        """
         task, schedule = self._task, self._schedule
-        features = self._warp_time(self._tensor(task.train.features[indices]))
+        features = self._recordings(indices, frames or task.front_end.shape[2])
         targets = functional.one_hot(self._tensor(task.train.targets[indices]), len(task.classes)).float()
         teacher = None
         if task.teacher is not None:
             teacher = (self._tensor(task.teacher[indices]) / schedule.teacher_temperature).softmax(1)
-        if self._responses is not None:
-            chosen = self._tensor(self._takes_response[indices]) & (self._random(len(indices)) < schedule.impulse_share)
-            responses = self._responses[torch.randint(len(self._responses), (len(indices),))]
-            features = features + (responses * chosen[:, None, None])[..., None]
         if schedule.mixstyle and torch.rand(()) < schedule.mixstyle:
             features = self._mix_styles(features)
         own = None
@@ -65,17 +65,44 @@ class Augmenter:
             own = torch.where(self._random(len(own)) < schedule.mixup_share, torch.maximum(own, 1 - own), 1)
             targets = _blend(targets, own)
             teacher = None if teacher is None else _blend(teacher, own)
-        features = self._recolour_and_mix(features, own)
+        if self._energies and schedule.changes_sounds:
+            features = self._change_sounds(features, indices, own if schedule.mix_sounds else None)
+        elif self._spectral:
+            features = self._shift_bands(features)
+        if own is not None and not (self._energies and schedule.mix_sounds):
+            features = _blend(features, own)
+        if schedule.contrast:
+            factors = (self._signed(len(features), 1, 1, 1) * schedule.contrast).exp()
+            features = torch.lerp(features.mean(3, keepdim=True), features, factors)
         return self._mask((features - self._mean) / self._deviation), targets, teacher
 
-    def _warp_time(self, features: Tensor) -> Tensor:
-        """Roll each clip, and change its speed, wrapping around at the ends."""
-        schedule, (clips, frames) = self._schedule, (len(features), features.shape[-1])
-        if not (schedule.roll or schedule.stretch):
+    def _recordings(self, indices: np.ndarray, frames: int) -> Tensor:
+        features = self._warp_time(self._tensor(self._task.train.features[indices]), frames)
+        if self._responses is None:
+            return features
+        drawn = self._random(len(indices)) < self._schedule.impulse_share
+        responses = self._responses[torch.randint(len(self._responses), (len(indices),))]
+        return features + (responses * (drawn & self._tensor(self._takes_response[indices]))[:, None, None])[..., None]
+
+    def _warp_time(self, features: Tensor, frames: int) -> Tensor:
+        """Roll or crop each clip, and change its speed, wrapping around at the ends."""
+        schedule, clips, whole = self._schedule, len(features), features.shape[3]
+        if frames == whole and not (schedule.roll or schedule.stretch):
             return features
         speed = (self._signed(clips, 1) * schedule.stretch).exp()
-        source = torch.arange(frames, device=self._device) * speed + self._signed(clips, 1) * schedule.roll * frames
-        return features.gather(3, (source.round().long() % frames)[:, None, None].expand_as(features))
+        if frames == whole:
+            start = self._signed(clips, 1) * schedule.roll * whole
+        else:
+            lead = _CROP_MARGIN + (1 - 2 * _CROP_MARGIN) * self._random(clips, 1)
+            start = self._loud_frames(features) - lead * frames * speed
+        source = (torch.arange(frames, device=self._device) * speed + start).round().long() % whole
+        return features.gather(3, source[:, None, None].expand(*features.shape[:3], frames))
+
+    def _loud_frames(self, features: Tensor) -> Tensor:
+        """A frame of each clip, drawn by its amplitude where that is known, so that a crop seldom misses a bark."""
+        peaks = features[:, 0].amax(1).cpu() / self._task.front_end.power
+        weights = peaks.softmax(1) if self._spectral else torch.ones_like(peaks)
+        return torch.multinomial(weights, 1).to(self._device)
 
     def _mix_styles(self, features: Tensor) -> Tensor:
         """Freq-MixStyle: blend each band's mean and deviation over time with another clip's."""
@@ -85,41 +112,41 @@ class Augmenter:
         # Two steps away, so that the partner is not also the partner in mixup.
         return (features - mean) / deviation * _blend(deviation, own, 2) + _blend(mean, own, 2)
 
-    def _recolour_and_mix(self, features: Tensor, own: Tensor | None) -> Tensor:
+    def _change_sounds(self, features: Tensor, indices: np.ndarray, own: Tensor | None) -> Tensor:
         schedule, front_end = self._schedule, self._task.front_end
-        if self._energies and (schedule.gain_db or schedule.equaliser_db or schedule.mix_sounds):
-            levels = self._shift_bands((features.exp() - front_end.log_offset).clamp_(min=0))
-            levels *= self._gains(len(features), features.shape[2])
-            if own is not None and schedule.mix_sounds:
-                levels, own = self._add_sounds(levels, own), None
-            features = levels.add_(front_end.log_offset).log_()
-        elif self._spectral:
-            features = self._shift_bands(features)
-        return features if own is None else _blend(features, own)
+        powers = self._recoloured_powers(features)
+        if len(chosen := _some(len(indices), schedule.same_class_share)):
+            partners = self._recoloured_powers(self._recordings(self._classmates(indices[chosen]), powers.shape[3]))
+            powers[chosen] = acoustics.add_sounds(powers[chosen], partners, 1 - self._random(len(chosen)) / 2)
+        if len(chosen := _some(len(indices), schedule.reverberation_share)):
+            powers[chosen] = acoustics.reverberate(powers[chosen], front_end.hop / front_end.sample_rate)
+        if own is not None:
+            powers = acoustics.add_sounds(powers, powers.roll(1, 0), own)
+        return (powers.sqrt_() if front_end.power == 1 else powers).add_(front_end.log_offset).log_()
+
+    def _recoloured_powers(self, features: Tensor) -> Tensor:
+        schedule, front_end = self._schedule, self._task.front_end
+        levels = self._shift_bands(features.exp().sub_(front_end.log_offset).clamp_(min=0))
+        decibels = acoustics.equaliser_db(levels, schedule.equaliser_db, schedule.equaliser_points)
+        decibels += self._signed(len(levels), 1, 1) * schedule.gain_db
+        if schedule.band_limit_share:
+            decibels += acoustics.band_limit_db(levels, schedule.band_limit_share)
+        return (levels.square_() if front_end.power == 1 else levels).mul_((10 ** (decibels / 10))[..., None])
+
+    def _classmates(self, indices: np.ndarray) -> np.ndarray:
+        """For each training clip, one of its class."""
+        pools = [self._by_class[target] for target in self._task.train.targets[indices]]
+        return np.array([pool[int(torch.randint(len(pool), ()))] for pool in pools])
 
     def _shift_bands(self, features: Tensor) -> Tensor:
         """Move each clip up or down by a fractional number of bands, which is close to a change of pitch."""
         if not self._schedule.band_shift:
             return features
         count = features.shape[2]
-        bands = torch.arange(count, device=self._device)
-        source = (bands + self._signed(len(features), 1) * self._schedule.band_shift * count).clamp(0, count - 1)
-        return (1 - (source[..., None] - bands).abs()).clamp(min=0)[:, None] @ features
-
-    def _gains(self, clips: int, bands: int) -> Tensor:
-        points = self._signed(clips, 1, _EQUALISER_POINTS) * self._schedule.equaliser_db
-        curve = functional.interpolate(points, bands, mode="linear", align_corners=True)
-        decibels = curve + self._signed(clips, 1, 1) * self._schedule.gain_db
-        return (decibels * (math.log(10) / 20 * self._task.front_end.power)).exp()[..., None]
-
-    def _add_sounds(self, levels: Tensor, own: Tensor) -> Tensor:
-        """Between-class learning (Tokozume and others, 2018): match the two clips' loudest frames, then add powers."""
-        magnitudes = self._task.front_end.power == 1
-        powers = levels.square() if magnitudes else levels
-        loudest = powers.mean((1, 2), keepdim=True).amax(3, keepdim=True) + 1e-12
-        own = own[:, None, None, None]
-        mixed = own.square() * powers + (1 - own).square() * loudest * (powers / loudest).roll(1, 0)
-        return mixed.sqrt_() if magnitudes else mixed
+        shift = self._signed(len(features), 1, 1, 1) * self._schedule.band_shift * count
+        source = torch.arange(count + 1, device=self._device)[:, None] + shift.floor().long()
+        moved = features.gather(2, source.clamp(0, count - 1).expand(-1, features.shape[1], -1, features.shape[3]))
+        return torch.lerp(moved[:, :, :-1], moved[:, :, 1:], shift - shift.floor())
 
     def _mask(self, features: Tensor) -> Tensor:
         """Set one run of bands and one of frames to their mean, which is zero once normalised."""
@@ -136,13 +163,18 @@ class Augmenter:
         return torch.as_tensor(values, device=self._device)
 
     def _random(self, *shape: int) -> Tensor:
-        return torch.rand(shape).to(self._device)
+        return acoustics.uniform(*shape, like=self._mean)
 
     def _signed(self, *shape: int) -> Tensor:
-        return self._random(*shape) * 2 - 1
+        return acoustics.signed(*shape, like=self._mean)
 
     def _beta(self, alpha: float, count: int) -> Tensor:
         return Beta(alpha, alpha).sample((count,)).to(self._device)
+
+
+def _some(clips: int, share: float) -> np.ndarray:
+    """Places in a batch, each chosen with the probability `share`."""
+    return np.flatnonzero(torch.rand(clips) < share) if share else np.arange(0)
 
 
 def _blend(values: Tensor, own: Tensor, distance: int = 1) -> Tensor:

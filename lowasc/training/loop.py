@@ -75,6 +75,7 @@ class _Run:
         self._device = next(network.parameters()).device
         self._augment = Augmenter(task, self._device)
         self._pruner = Pruner(network, zeros)
+        self._crop_frames = _crop_frames(network, task)
         self.optimiser = Optimiser(network, task.schedule)
         # Batches of nearly equal size: a last one of a clip or two would upset batch norm.
         self.steps = max(1, round(len(task.train.targets) / task.schedule.batch_size))
@@ -86,6 +87,7 @@ class _Run:
         random = np.random.default_rng((task.seed, epoch))
         torch.manual_seed(random.integers(2**62))
         quantised = epoch >= schedule.epochs - schedule.quantised_epochs
+        frames = self._crop_frames if epoch + 0.5 < schedule.epochs * (1 - schedule.uncropped_share) else None
         total = torch.zeros((), device=self._device)
         network.train()
         with ExitStack() as stack:
@@ -97,7 +99,7 @@ class _Run:
                 if step % _STEPS_BETWEEN_CUTS == 0:
                     self._pruner.cut(progress)
                 with rounded_weights(network) if quantised else nullcontext():
-                    loss = self._loss(indices, reduced_precision=not quantised)
+                    loss = self._loss(indices, frames, reduced_precision=not quantised)
                     loss.backward()
                 self.optimiser.step(progress)
                 self._pruner.hold()
@@ -110,8 +112,8 @@ class _Run:
             )
         return total.item() / self.steps
 
-    def _loss(self, indices: np.ndarray, *, reduced_precision: bool) -> Tensor:
-        features, targets, teacher = self._augment(indices)
+    def _loss(self, indices: np.ndarray, frames: int | None, *, reduced_precision: bool) -> Tensor:
+        features, targets, teacher = self._augment(indices, frames)
         with torch.autocast(
             self._device.type, torch.bfloat16, enabled=reduced_precision and _has_bfloat16(self._device)
         ):
@@ -123,6 +125,23 @@ class _Run:
             divergence = functional.kl_div(softened, teacher, reduction="batchmean")
             loss = weight * loss + (1 - weight) * temperature**2 * divergence
         return loss + penalty
+
+
+def _crop_frames(network: Classifier, task: Task) -> int | None:
+    """The length of the crops to train on, or None where clips are no longer than that."""
+    front_end, seconds = task.front_end, task.schedule.crop_seconds
+    channels, bands, whole = front_end.shape
+    if seconds is None or seconds >= whole * front_end.hop / front_end.sample_rate:
+        return None
+    frames = math.ceil(seconds * front_end.sample_rate / front_end.hop)
+    try:
+        logits_in_batches(network, np.zeros((1, channels, bands, frames), np.float32))
+    except RuntimeError:
+        raise InputError(
+            f"this network cannot take {frames} frames instead of {whole}; "
+            f"raise crop_seconds ({seconds:g}), to {front_end.clip_seconds + 1:g} for whole clips"
+        ) from None
+    return frames
 
 
 def _has_bfloat16(device: torch.device) -> bool:

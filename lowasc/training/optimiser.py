@@ -31,8 +31,10 @@ class Optimiser:
         self._by_muon = {name for name in inner if self._parameters[name].shape[1] > 1}
         self.state: dict[str, Tensor] = {}  # all that a checkpoint must hold
         for name, value in self._parameters.items():
-            self.state |= {f"{name}:{field}": torch.zeros_like(value) for field in ("momentum", "square")}
-            self.state[f"{name}:steps"] = torch.zeros((), device=value.device)
+            self.state[f"{name}:momentum"] = torch.zeros_like(value)
+            if schedule.optimiser != "sgd" and name not in self._by_muon:
+                self.state[f"{name}:square"] = torch.zeros_like(value)
+                self.state[f"{name}:steps"] = torch.zeros((), device=value.device)
 
     @torch.no_grad()
     def step(self, progress: float) -> None:
@@ -59,8 +61,8 @@ class Optimiser:
             value.grad = None
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        for key, value in state.items():
-            self.state[key].copy_(value)
+        for key, value in self.state.items():
+            value.copy_(state[key])
 
     def _adamw(self, names: Sequence[str], rate: float, decay: float) -> None:
         values: list[Tensor] = [self._parameters[name] for name in names]
@@ -82,7 +84,7 @@ class Optimiser:
 
     def _share_of_peak(self, progress: float) -> float:
         schedule = self._schedule
-        share = 0.5 + 0.5 * math.cos(math.pi * progress) if schedule.decay == "cosine" else 1.0
+        share = {"cosine": 0.5 + 0.5 * math.cos(math.pi * progress), "linear": 1 - progress, "none": 1}[schedule.decay]
         if progress < schedule.warm_up:
             share = min(share, progress / schedule.warm_up)
         if progress > 1 - schedule.quantised_epochs / schedule.epochs:

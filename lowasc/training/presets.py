@@ -1,10 +1,12 @@
-"""Published systems by name: a model, its front end, its rules and its authors' training settings."""
+"""Systems by name: a model, its front end, its rules and its authors' training settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lowasc.models import MODELS, Precision
 from lowasc.training.schedule import PLAIN, Schedule
+
+DEFAULT_PRESET = "student"
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,13 @@ _DCASE_2024 = PLAIN.changed(
 # Scenes differ in level and pitch, so those change little; devices differ in colour, so that changes much.
 _ACROSS_DEVICES = Schedule(epochs=150, mixstyle=0.4, mixup=0.3, gain_db=3, stretch=0, band_shift=0)
 _GENTLE = Schedule(batch_size=16, learning_rate=0.003)  # the large pools of Ding's networks pass on few gradients
-_STUDENT = Schedule(epochs=200, equaliser_db=9, band_shift=0.047, stretch=0.25)
-_STUDENT_FEATURES = "logmel128-window=hann-window_length=2048-hop=1024-high_hz=16000-log_offset=1e-4"
+_STUDENT = Schedule().changed(
+    {"epochs": 600, "learning_rate": 0.016, "weight_decay": 0.2, "decay": "linear", "crop_seconds": 2}
+    | {"same_class_share": 0.5, "stretch": 0.3, "band_shift": 0.06, "band_mask": 0, "time_mask": 0}
+    | {"gain_db": 17, "equaliser_db": 13, "equaliser_points": 7, "band_limit_share": 0.3}
+    | {"reverberation_share": 0.3, "contrast": 0.1}
+)
+_STUDENT_FEATURES = "logmel128-window=hann-window_length=4096-hop=1024-high_hz=16000-mel_scale=htk-log_offset=1e-4"
 _DSM_FEATURES = "logmel64-window=hann-window_length=2048-hop=1024-high_hz=16000-log_offset=1e-4"
 
 # Ding's Table 5 by row: the network and the mel bands. The report never describes the two "cnn3d" networks, so ours
@@ -43,7 +50,7 @@ PRESETS: Mapping[str, Preset] = {
         for row, (model, bands) in _TABLE_5.items()
     },
     **{name: Preset(name, schedule=_GENTLE) for name, model in MODELS.items() if model.kind == "task1a"},
-    "student": Preset("compact", _STUDENT_FEATURES, schedule=_STUDENT, precision="int8"),
+    DEFAULT_PRESET: Preset("compact:dropout=0", _STUDENT_FEATURES, schedule=_STUDENT, precision="int8"),
     "ding-15": Preset("gmm", "cqt"),
     **{name: Preset(name, rules="none") for name in ("cnn8", "svm", "bls")},
     **{name: Preset(name, _DSM_FEATURES, "none") for name in MODELS if name.startswith(("fcnn", "dsm"))},

@@ -1,4 +1,4 @@
-"""The settings of the training loop. The defaults are the best recipe found on ESC-10's validation clips."""
+"""The settings of the training loop. The defaults suit any network in a short training; presets go further."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,18 +23,26 @@ class Schedule(BaseModel):
     optimiser: Literal["adamw", "sgd", "muon"] = "muon"
     learning_rate: float = Field(default=0.008, gt=0)
     weight_decay: _Amount = 0.05
-    decay: Literal["cosine", "none"] = "cosine"
+    decay: Literal["cosine", "linear", "none"] = "cosine"
     warm_up: _Share = 0.05  # of all steps
     keep: Literal["last", "best-accuracy"] = "last"
+
+    crop_seconds: float | None = Field(default=None, gt=0)
+    uncropped_share: _Share = 0.1  # of the epochs: the last ones, in which pooling and batch norm adapt to whole clips
 
     mixup: _Amount = 1.0  # the Beta distribution's parameter
     mixup_share: _Share = 0.7  # of the clips: mixing all would hide silence from the network
     mix_sounds: bool = True  # add energies, as two sounds add, instead of blending their logarithms
+    same_class_share: _Share = 0.0  # of the clips
     roll: _Share = 1.0  # of the clip
     stretch: _Share = 0.2  # natural logarithm of the largest change of speed
     band_shift: _Share = 0.03  # of the bands
     gain_db: _Amount = 9.0
     equaliser_db: _Amount = 4.0
+    equaliser_points: int = Field(default=5, ge=2, le=2048)
+    band_limit_share: _Share = 0.0  # of the clips
+    reverberation_share: _Share = 0.0  # of the clips
+    contrast: _Share = 0.0  # natural logarithm of the largest factor on each band's departures from its mean
     band_mask: _Share = 0.15
     time_mask: _Share = 0.15
     mixstyle: _Share = 0.0  # of the batches
@@ -46,6 +54,12 @@ class Schedule(BaseModel):
     label_weight: _Share = 0.5  # the teacher has the rest
 
     quantised_epochs: int = Field(default=0, ge=0)  # the last ones of `epochs`
+
+    @property
+    def changes_sounds(self) -> bool:
+        """Whether any setting acts on energies, for which the logarithm must be undone."""
+        shares = (self.same_class_share, self.band_limit_share, self.reverberation_share)
+        return bool(self.gain_db or self.equaliser_db or self.mix_sounds or any(shares))
 
     def changed(self, settings: Mapping[str, Any]) -> "Schedule":
         """A copy with `settings`, which may be text as typed."""

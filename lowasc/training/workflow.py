@@ -21,6 +21,7 @@ from lowasc.training.distillation import Teacher, refuse_seen_test_clips, teache
 from lowasc.training.fitting import calibrated_system, fit, is_network
 from lowasc.training.loop import fit_network
 from lowasc.training.planning import Features, Plan, plan_training
+from lowasc.training.presets import DEFAULT_PRESET
 from lowasc.training.task import Fitted, Labelled, Task
 
 
@@ -73,7 +74,7 @@ def train(
 
     Args:
         data: A TAU folder, a table of file names and labels, its folder, or a folder of class folders.
-        model: A model or preset, with any options: `cnn2d_8`, `ding-7`, `gmm:components=8`.
+        model: A model or preset, with any options: `cnn2d_8`, `ding-7`, `gmm:components=8`. By default `student`.
         features: The front end. By default the preset's, or 40 log-mel bands.
         fold: The fold to test on.
         all_data: Train a final entry on every labelled clip. It implies `refit`, and leaves no test clips.
@@ -89,8 +90,6 @@ def train(
         board: A `lowasc.deploy.Board` that the firmware must suit. A mobile network is sized to it.
         output: The system's folder. Without it nothing is saved.
     """
-    if model is None and start_from is None:
-        raise InputError("give a --model, such as baseline, or a system to --start-from")
     if seed < 0:
         raise InputError(f"the seed must not be negative: {seed}")
     if output is not None:
@@ -101,7 +100,7 @@ def train(
     split = split if device is None else of_device(split, device, dataset)
     seconds = check_audio([*split.train, *split.validation, *split.test])[: len(split.train)]
     plan = plan_training(
-        model or (origin.model if origin else ""),
+        model or (origin.model if origin else DEFAULT_PRESET),
         classes=len(dataset.classes),
         clip_seconds=typical_seconds(seconds),
         features=origin.front_end if origin and features is None else features,

@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from lowasc.data import Clip
 from lowasc.features import Normalisation, front_end_named
+from lowasc.training import PRESETS
 from lowasc.training.augmentation import Augmenter
 from lowasc.training.calibration import fit_temperature
 from lowasc.training.schedule import PLAIN, Schedule
@@ -18,12 +19,12 @@ NOISE = np.random.default_rng(0).normal(size=(4, 22050)) * [[0.01], [0.1], [0.2]
 FEATURES = np.stack([FRONT_END.compute(waveform) for waveform in NOISE])
 
 
-def augment(schedule, features=FEATURES, seed=0, devices="aaaa"):
+def augment(schedule, features=FEATURES, seed=0, devices="aaaa", frames=None, targets=(0, 1, 2, 3)):
     torch.manual_seed(seed)
-    part = Labelled(tuple(Clip("", "", device=device) for device in devices), features, np.arange(4))
+    part = Labelled(tuple(Clip("", "", device=device) for device in devices), features, np.array(targets))
     unscaled = Normalisation(np.zeros((1, 40), np.float32), np.ones((1, 40), np.float32))
     task = Task(tuple("wxyz"), FRONT_END, unscaled, part, part, schedule)
-    batch, targets, _ = Augmenter(task, torch.device("cpu"))(np.arange(4))
+    batch, targets, _ = Augmenter(task, torch.device("cpu"))(np.arange(4), frames)
     return batch.numpy(), targets.numpy()
 
 
@@ -33,10 +34,11 @@ def test_the_plain_schedule_changes_nothing():
     assert np.array_equal(targets, np.eye(4))
 
 
-@given(st.integers(0, 1000))
-def test_everything_at_once_is_finite_even_on_silence(seed):
+@given(st.integers(0, 1000), st.sampled_from([Schedule(mixstyle=0.5), PRESETS["student"].schedule]), st.integers(1, 25))
+def test_everything_at_once_is_finite_even_on_silence(seed, schedule, frames):
     features = np.concatenate([FEATURES[:2], [FRONT_END.compute(np.zeros(100))] * 2])
-    batch, targets = augment(Schedule(mixstyle=0.5), features, seed)
+    batch, targets = augment(schedule, features, seed, frames=frames)
+    assert batch.shape == (4, 1, 40, frames)
     assert np.isfinite(batch).all()
     np.testing.assert_allclose(targets.sum(1), 1, atol=1e-6)
 
@@ -51,6 +53,59 @@ def test_a_roll_keeps_every_frame():
     batch, _ = augment(PLAIN.changed({"roll": 1}))
     assert not np.array_equal(batch, FEATURES)
     assert np.array_equal(np.sort(batch), np.sort(FEATURES))
+
+
+@given(st.integers(0, 1000), st.integers(0, 24))
+def test_a_crop_holds_the_one_loud_frame(seed, loud):
+    features = np.full_like(FEATURES, -20)
+    features[..., loud] = 5
+    batch, _ = augment(PLAIN, features, seed, frames=10)
+    assert (batch.max(3) == 5).all()
+
+
+@given(st.integers(0, 1000))
+def test_a_band_shift_interpolates_as_numpy_does(seed):
+    bands = np.arange(40, dtype=np.float32)
+    ramp = np.broadcast_to(bands[:, None], FEATURES.shape).copy()
+    schedule = PLAIN.changed({"band_shift": 0.2})
+    shift = augment(schedule, ramp, seed)[0][0, 0, 20, 0] - 20
+    expected = np.interp(bands + shift, bands, FEATURES[0, 0, :, 3])
+    np.testing.assert_allclose(augment(schedule, seed=seed)[0][0, 0, :, 3], expected, atol=1e-4)
+
+
+def test_only_a_clip_of_the_same_class_is_added():
+    tones = np.full_like(FEATURES, np.log(FRONT_END.log_offset))
+    tones[np.arange(4), 0, np.arange(4)] = 0
+    schedule = PLAIN.changed({"same_class_share": 1})
+    batches = [augment(schedule, tones, seed, targets=(0, 0, 1, 1)) for seed in range(10)]
+    heard = np.max([batch[:, 0, :4, 0] for batch, _ in batches], axis=0) > -10
+    assert np.array_equal(heard, np.kron(np.eye(2), np.ones((2, 2))))
+    assert np.array_equal(batches[0][1], np.eye(4)[[0, 0, 1, 1]])
+
+
+def test_band_limits_only_weaken_the_outer_bands():
+    change = augment(PLAIN.changed({"band_limit_share": 1}))[0] - FEATURES
+    assert change.max() < 1e-4
+    np.testing.assert_allclose(change[:, :, 4:24], 0, atol=1e-4)
+    assert max(change[:, :, 0].min(), change[:, :, -1].min()) < -0.1
+
+
+def test_a_room_adds_a_decaying_tail_after_a_click():
+    click = np.full_like(FEATURES, np.log(FRONT_END.log_offset))
+    click[..., 5] = 0
+    batch, _ = augment(PLAIN.changed({"reverberation_share": 1}), click)
+    np.testing.assert_allclose(batch[..., :6], click[..., :6], atol=1e-3)
+    seconds_a_frame = FRONT_END.hop / FRONT_END.sample_rate
+    db_a_second = np.diff(batch[:, 0, 0, 6:12]) * 20 / np.log(10) / seconds_a_frame
+    np.testing.assert_allclose(np.ptp(db_a_second, axis=1), 0, atol=0.1)
+    assert (-60 / db_a_second > 0.3).all()
+    assert (-60 / db_a_second < 2.4).all()
+
+
+def test_contrast_scales_each_band_about_its_mean():
+    batch, _ = augment(PLAIN.changed({"contrast": 0.5}))
+    np.testing.assert_allclose(batch.mean(3), FEATURES.mean(3), atol=1e-4)
+    assert 0.01 < np.abs(np.log(batch.std(3) / FEATURES.std(3))).max() <= 0.5
 
 
 def test_a_gain_equals_that_of_the_waveform():

@@ -54,6 +54,31 @@ def test_a_network_learns_in_bfloat16_too(tiny_scenes, monkeypatch):
     assert history[-1].validation_log_loss < history[0].validation_log_loss
 
 
+def test_the_default_is_the_student_within_its_budget(cli, tiny_scenes, tmp_path):
+    result = cli("train", tiny_scenes, "--epochs", 1, "-o", tmp_path, "--json")
+    assert (result.json["precision"], result.json["within_budget"]) == ("int8", True)
+    assert System.load(tmp_path).members[0].training.name == "student"
+
+
+@pytest.mark.parametrize(("seconds", "lengths"), [(0.5, [25, 25, 25, None]), (2, [None] * 4)])
+def test_crops_give_way_to_whole_clips(tiny_scenes, monkeypatch, seconds, lengths):
+    seen, loss = [], loop._Run._loss
+
+    def recording(run, indices, frames, **options):
+        seen.append(frames)
+        return loss(run, indices, frames, **options)
+
+    monkeypatch.setattr(loop._Run, "_loss", recording)
+    settings = {"crop_seconds": seconds, "uncropped_share": 0.25, "batch_size": 1000}
+    train(tiny_scenes, model="compact:width=4", epochs=4, settings=settings)
+    assert seen == lengths
+
+
+def test_a_crop_that_the_network_cannot_take_is_refused(tiny_scenes, no_epochs):
+    with pytest.raises(InputError, match="raise crop_seconds"):
+        train(tiny_scenes, **QUICK, settings={"crop_seconds": 0.2})
+
+
 def test_own_limits_bound_a_pruned_network(cli, tiny_scenes, tmp_path):
     limits = ("--rules", "dcase2021", "--max-bytes", 2000, "--prune")
     result = cli("train", tiny_scenes, "--model", "cnn2d_10", "--epochs", 2, *limits, "-o", tmp_path, "--json")
