@@ -52,7 +52,7 @@ class Augmenter:
         With `frames`, each clip is cropped to so many.
         """
         task, schedule = self._task, self._schedule
-        features = self._recordings(indices, frames or task.front_end.shape[2])
+        features = self._recordings(indices, frames)
         targets = functional.one_hot(self._tensor(task.train.targets[indices]), len(task.classes)).float()
         teacher = None
         if task.teacher is not None:
@@ -76,7 +76,7 @@ class Augmenter:
             features = torch.lerp(features.mean(3, keepdim=True), features, factors)
         return self._mask((features - self._mean) / self._deviation), targets, teacher
 
-    def _recordings(self, indices: np.ndarray, frames: int) -> Tensor:
+    def _recordings(self, indices: np.ndarray, frames: int | None) -> Tensor:
         features = self._warp_time(self._tensor(self._task.train.features[indices]), frames)
         if self._responses is None:
             return features
@@ -84,9 +84,10 @@ class Augmenter:
         responses = self._responses[torch.randint(len(self._responses), (len(indices),))]
         return features + (responses * (drawn & self._tensor(self._takes_response[indices]))[:, None, None])[..., None]
 
-    def _warp_time(self, features: Tensor, frames: int) -> Tensor:
+    def _warp_time(self, features: Tensor, frames: int | None) -> Tensor:
         """Roll or crop each clip, and change its speed, wrapping around at the ends."""
         schedule, clips, whole = self._schedule, len(features), features.shape[3]
+        frames = frames or whole
         if frames == whole and not (schedule.roll or schedule.stretch):
             return features
         speed = (self._signed(clips, 1) * schedule.stretch).exp()

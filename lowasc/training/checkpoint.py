@@ -2,6 +2,9 @@
 
 import hashlib
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,20 @@ from lowasc.training.task import Task
 
 _SECONDS_BETWEEN = 5
 _HISTORY = TypeAdapter(list[Epoch])
+_FINISHED: ContextVar[list[Path] | None] = ContextVar("finished checkpoints", default=None)
+
+
+@contextmanager
+def keeping_finished_stages() -> Iterator[None]:
+    """Keep each training's last checkpoint until the block succeeds, so that no finished stage is trained twice."""
+    finished: list[Path] = []
+    token = _FINISHED.set(finished)
+    try:
+        yield
+    finally:
+        _FINISHED.reset(token)
+    for path in finished:
+        path.unlink(missing_ok=True)
 
 
 class Checkpoint:
@@ -28,8 +45,10 @@ class Checkpoint:
         digest = hashlib.sha256(repr((network, task.front_end, task.schedule, task.seed, zeros, names)).encode())
         initial = [tensor.cpu().numpy() for tensor in network.state_dict().values()]
         teacher = [] if task.teacher is None else [task.teacher]
-        # The normalisation stands for the audio: it changes with any training clip.
-        for values in (task.normalisation.mean, task.normalisation.deviation, task.train.targets, *teacher, *initial):
+        # The normalisation stands for the audio, as it changes with any training clip. The first clip's features stand
+        # for an earlier stage that made them.
+        data = (task.normalisation.mean, task.normalisation.deviation, task.train.features[np.arange(1)])
+        for values in (*data, task.train.targets, *teacher, *initial):
             digest.update(np.ascontiguousarray(values))
         self._path = cache_folder() / "checkpoints" / f"{digest.hexdigest()[:32]}.safetensors"
         self._saved_at = time.monotonic()
@@ -58,5 +77,9 @@ class Checkpoint:
                 groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
             return _HISTORY.validate_json(file.metadata()["history"]), groups
 
-    def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+    def finish(self, history: list[Epoch], groups: dict[str, dict[str, Tensor]]) -> None:
+        if (finished := _FINISHED.get()) is None:
+            self._path.unlink(missing_ok=True)
+        else:
+            self.save(history, groups)
+            finished.append(self._path)

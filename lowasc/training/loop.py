@@ -46,6 +46,10 @@ def fit_network(network: Classifier, task: Task, *, zeros: int = 0) -> tuple[Epo
     network.to("cuda" if torch.cuda.is_available() else "cpu").to(memory_format=torch.channels_last)
     run = _Run(network, task, zeros)
     best = saved.get("best", {})
+
+    def state() -> dict[str, dict[str, Tensor]]:
+        return {"network": network.state_dict(), "optimiser": run.optimiser.state, "best": best}
+
     if history:
         note(f"Resuming after epoch {len(history)} of {schedule.epochs}.")
         network.load_state_dict(saved["network"])
@@ -57,15 +61,13 @@ def fit_network(network: Classifier, task: Task, *, zeros: int = 0) -> tuple[Epo
             if schedule.keep == "best-accuracy" and _is_best(history, task, pruned=zeros > 0):
                 best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
             if checkpoint.due():
-                checkpoint.save(
-                    history, {"network": network.state_dict(), "optimiser": run.optimiser.state, "best": best}
-                )
+                checkpoint.save(history, state())
+    checkpoint.finish(history, state())
     if best:
         network.load_state_dict(best)
     if schedule.quantised_epochs:
         round_weights(network)
     network.eval()
-    checkpoint.remove()
     return tuple(history)
 
 

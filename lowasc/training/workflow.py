@@ -17,6 +17,7 @@ from lowasc.progress import note
 from lowasc.rules import DEFAULT_RULES, NO_RULES, Rules
 from lowasc.system import Member, System
 from lowasc.training.budget import Board
+from lowasc.training.checkpoint import keeping_finished_stages
 from lowasc.training.distillation import Teacher, refuse_seen_test_clips, teacher_log_probabilities
 from lowasc.training.fitting import calibrated_system, fit, is_network
 from lowasc.training.loop import fit_network
@@ -125,20 +126,23 @@ def train(
     if origin:
         task = replace(task, normalisation=origin.normalisation)
     task = replace(task, teacher=None if taught is None else taught[: len(split.train)])
-    fitted, refitted = _fit(plan, task, origin), None
-    if refit:
-        note(f"Training again on all {len(learnt):,} clips.")
-        everything = Labelled.of(learnt, task.classes, task.front_end)
-        # No clip is left by which to choose an epoch.
-        schedule = plan.schedule.changed({"keep": "last"})
-        refitted = _fit(
-            replace(plan, model=fitted.model),
-            replace(task, train=everything, teacher=taught, schedule=schedule),
-            origin,
+    with keeping_finished_stages():
+        fitted, refitted = _fit(plan, task, origin), None
+        if refit:
+            note(f"Training again on all {len(learnt):,} clips.")
+            everything = Labelled.of(learnt, task.classes, task.front_end)
+            # No clip is left by which to choose an epoch.
+            schedule = plan.schedule.changed({"keep": "last"})
+            refitted = _fit(
+                replace(plan, model=fitted.model),
+                replace(task, train=everything, teacher=taught, schedule=schedule),
+                origin,
+            )
+        system = calibrated_system(
+            fitted, task, split.test, name=plan.name, precision=plan.precision, refitted=refitted
         )
-    system = calibrated_system(fitted, task, split.test, name=plan.name, precision=plan.precision, refitted=refitted)
-    if output is not None:
-        system.save(output)
+        if output is not None:
+            system.save(output)
     seen = {clip.device for clip in split.train if clip.device}
     scores = {part: evaluate(table, system.clips[part], seen_devices=seen) for part, table in system.tables.items()}
     verdict = audit(system, rules=DEFAULT_RULES if plan.rules is NO_RULES else plan.rules)

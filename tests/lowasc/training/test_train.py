@@ -115,6 +115,24 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(tiny_scenes, monkeypatch,
     assert "Resuming after epoch 3" in capsys.readouterr().err
 
 
+def test_an_interrupted_final_entry_keeps_its_first_training(tiny_scenes, monkeypatch):
+    unbroken, epoch, epochs = train(tiny_scenes, **QUICK, all_data=True), loop._Run.epoch, []
+
+    def interrupted_once(run, number, advance):
+        epochs.append(number)
+        if len(epochs) == 5:
+            raise KeyboardInterrupt
+        return epoch(run, number, advance)
+
+    monkeypatch.setattr(loop._Run, "epoch", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        train(tiny_scenes, **QUICK, all_data=True)
+    assert torch.equal(weights_of(train(tiny_scenes, **QUICK, all_data=True)), weights_of(unbroken))
+    assert epochs == [0, 1, 2, 3, 0, 0, 1, 2, 3]
+    train(tiny_scenes, **QUICK, all_data=True)
+    assert len(epochs) == 9 + 8
+
+
 def test_test_clips_do_not_touch_the_system(tiny_scenes, tmp_path):
     scenes = shutil.copytree(tiny_scenes, tmp_path / "scenes")
     for clip in split_dataset(load_dataset(scenes)).test:
