@@ -17,11 +17,12 @@ from reporting import PUBLIC_DATA, hardware, markdown_table, write_report
 from sklearn.metrics import log_loss
 
 from lowasc.combine import Combination, Method
+from lowasc.data.scenes import SCENES
 from lowasc.fusion.search import Budget
 from lowasc.fusion.selection import select
 from lowasc.predictions import Predictions
 from lowasc.submission import validate
-from lowasc.submission.forms import FORMS, SCENES
+from lowasc.submission.forms import FORMS
 
 MODEL = PUBLIC_DATA / "models" / "dcase2022" / "baseline_model_task1.tflite"
 ABOUT = """

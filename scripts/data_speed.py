@@ -12,7 +12,7 @@ from reporting import hardware, markdown_table, write_report
 
 from lowasc.data import check_audio, load_dataset, split_dataset
 from lowasc.data.evaluation import evaluate
-from lowasc.data.synthetic import SCENES
+from lowasc.data.scenes import SCENES
 from lowasc.predictions import Predictions
 
 SIZES = (13_573, 135_730)  # the larger is the length of the 2024 evaluation list

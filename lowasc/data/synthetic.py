@@ -10,17 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_export.outputs import output_folder
+from lowasc.data.scenes import SCENES, THREE_CLASSES
 from lowasc.errors import InputError
 
-SCENES = (
-    *("airport", "bus", "metro", "metro_station", "park"),
-    *("public_square", "shopping_mall", "street_pedestrian", "street_traffic", "tram"),
-)
-THREE_CLASSES = {
-    **dict.fromkeys(("airport", "metro_station", "shopping_mall"), "indoor"),
-    **dict.fromkeys(("park", "public_square", "street_pedestrian", "street_traffic"), "outdoor"),
-    **dict.fromkeys(("bus", "metro", "tram"), "transportation"),
-}
 SUBSET_PERCENTAGES = (5, 10, 25, 50, 100)
 
 _CITIES = ("northtown", "easttown", "southtown", "westtown")

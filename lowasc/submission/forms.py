@@ -4,15 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from lowasc.data.scenes import SCENES
 from lowasc.naming import look_up
 from lowasc.rules import Rules
 
 MAX_SYSTEMS = 4
 MAX_ABBREVIATION = 10
-SCENES = (
-    *("airport", "bus", "metro", "metro_station", "park", "public_square", "shopping_mall", "street_pedestrian"),
-    *("street_traffic", "tram"),
-)
 DEVICES = ("a", "b", "c", "s1", "s2", "s3", "s4", "s5", "s6")
 GENERAL_MODEL = "unknown"  # what the 2025 lists call a device that is not in the training data
 ENERGY_KEYS = ("training", "inference", "baseline_inference")

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import scale
 
-from lowasc.data.synthetic import THREE_CLASSES
+from lowasc.data.scenes import THREE_CLASSES
 from lowasc.errors import InputError
 from lowasc.models.fcnn import DEFAULT_GROUPS, Groups
 from lowasc.models.gmm import Doubles

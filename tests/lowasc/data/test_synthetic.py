@@ -5,7 +5,8 @@ from sklearn.linear_model import LogisticRegression
 
 from lowasc.data import check_audio, find_clips, load_dataset, split_dataset
 from lowasc.data.description import describe
-from lowasc.data.synthetic import SCENES, SUBSET_PERCENTAGES, synthesise_scenes
+from lowasc.data.scenes import SCENES
+from lowasc.data.synthetic import SUBSET_PERCENTAGES, synthesise_scenes
 from lowasc.errors import InputError
 
 TINY = {"seconds": 0.02, "sample_rate": 8000, "classes": 3, "locations": 4, "clips_per_location": 2}

@@ -12,13 +12,14 @@ from safetensors.numpy import save_file
 from lowasc.audit import audit
 from lowasc.data import load_dataset
 from lowasc.data.evaluation import evaluate
+from lowasc.data.scenes import SCENES
 from lowasc.data.synthetic import synthesise_scenes
 from lowasc.errors import CheckError, InputError
 from lowasc.export import export
 from lowasc.inference import predict
 from lowasc.predictions import Predictions
 from lowasc.submission import Model, check_submission, submit, validate
-from lowasc.submission.forms import DEVICES, FORMS, SCENES
+from lowasc.submission.forms import DEVICES, FORMS
 from lowasc.system import System
 from tests.lowasc.export.systems import make_member
 from tests.lowasc.submission.samples import ABOUT, random_table, write_dense_model

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from lowasc.data.scenes import SCENES
 from lowasc.errors import InputError
 from lowasc.submission import Model, packages, submit, validate
-from lowasc.submission.forms import FORMS, SCENES
+from lowasc.submission.forms import FORMS
 from tests.lowasc.submission.samples import random_table
 
 pytestmark = pytest.mark.usefixtures("short_lists")

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from lowasc.data.synthetic import SCENES, synthesise_scenes
+from lowasc.data.scenes import SCENES
+from lowasc.data.synthetic import synthesise_scenes
 from lowasc.errors import InputError
 from lowasc.export import export
 from lowasc.fusion import fuse
