@@ -7,7 +7,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from esc10_runs import CREDIT, ESC10, FOLDS, accuracy_and_log_loss, fold_folder, train_folds
+from esc10_runs import CREDIT, ESC10, FOLDS, accuracy_and_log_loss, fold_folder, fold_scores, train_folds
 from reporting import RUNS, hardware, markdown_table, mean_and_spread, write_report
 
 from lowasc.audit import audit
@@ -21,7 +21,7 @@ from lowasc.training import PRESETS, train
 
 SEEDS = (0, 1, 2)
 TAUGHT_SEEDS = (0,)
-OPTIONS = {"model": "student", "validation_fraction": 0.05}  # the validation clips only set the temperature
+OPTIONS = {"model": "student", "validation_fraction": 0.025}  # the validation clips only set the temperature
 SHIPPED = SHIPPED_MODELS / "esc10.tflite"
 
 
@@ -41,10 +41,14 @@ def int8_scores(folders: list[Path]) -> list[Scores]:
     return scores
 
 
+def mean_accuracy(folds: list[Scores]) -> float:
+    return 100 * statistics.fmean(fold.accuracy for fold in folds)
+
+
 def ship() -> None:
     system = RUNS / "esc10" / "student-all"
     if not is_system(system):
-        train(ESC10, all_data=True, output=system, **OPTIONS)
+        train(ESC10, model="student", all_data=True, output=system)
     export(system, precision="int8", output=SHIPPED)
 
 
@@ -62,7 +66,8 @@ def main() -> None:
         ]
         for (taught, seed), folds in scores.items()
     ]
-    means = [100 * statistics.fmean(fold.accuracy for fold in scores[False, seed]) for seed in SEEDS]
+    means = [mean_accuracy(scores[False, seed]) for seed in SEEDS]
+    unrounded = [mean_accuracy(fold_scores(students(seed, taught=False))) for seed in SEEDS]
     gains = [
         100 * (taught.accuracy - alone.accuracy)
         for seed in TAUGHT_SEEDS
@@ -78,30 +83,35 @@ def main() -> None:
 
 `python scripts/student_esc10.py`, on {hardware()}. {CREDIT}
 
-The preset `student`, trained for {PRESETS["student"].schedule.epochs} epochs with no outside data. A twentieth
-of the training folds is held out for calibration. Every figure is of the
-exported int8 file, on the fold that neither it nor its teacher saw. Spreads in the table are over the folds.
+The preset `student`, trained for {PRESETS["student"].schedule.epochs} epochs with no outside data. Figures are of the
+exported int8 file, on the fold that neither it nor its teacher saw. Spreads in the table are over the folds. One clip
+of each class is held out of the training folds to set the temperature. So few leave the probabilities cautious, which
+raises the log loss.
 
 {markdown_table(header, rows)}
 
 Without a teacher, the mean accuracy is **{mean_and_spread(means, ".2f")} %**, with the spread over seeds.
-The target is 95 %. The teacher changes a fold's accuracy by {mean_and_spread(gains)} points.
-One standard error on 400 clips is over a point.
+The target is 95 %, and one standard error on 400 clips is about a point. Before export, in float32, the same networks
+score {mean_and_spread(unrounded, ".2f")} %. The teacher changes a fold's accuracy by {mean_and_spread(gains)} points.
 
 ## How the recipe was chosen
 
-Seventeen recipes were compared in runs of 50 epochs, training on three folds and validating on a fourth. One fold's
-validation clips are another's test clips, so the choice, and a look at the clips that it got wrong, drew on all 400.
-The figures above may flatter by that much. One recipe was scored on test folds: this one, with and without the teacher.
+Some sixty recipes were compared in runs of 50 to 350 epochs, training on three folds and validating on a fourth. One
+fold's validation clips are another's test clips, so the choice, and a look at the clips that it got wrong, drew on all
+400. The figures above may flatter by that much. Two recipes were scored on test folds, each with and without the
+teacher: this one, and a shorter training of a narrower network.
 
-What lowered the validation log loss: adding sounds instead of blending logarithms, strong changes of level,
-colour, pitch and speed, 128 bands instead of 64, and Muon. Depthwise, one-dimensional and deeper networks did no better
-for the same epochs, nor did shorter windows. The teacher's weight and temperature were not tuned.
+What lowered the validation log loss most: more epochs, a higher rate without masks or dropout, and strong changes of
+level, colour, bandwidth, room, pitch and speed. Adding sounds instead of blending logarithms, 128 bands instead of 64,
+average pools and Muon each helped less. Depthwise, one-dimensional and deeper networks did no better for the same
+epochs, nor did shorter windows or further input channels. Most recipes ran once, and a change of seed moved the
+log loss by about 0.02, as much as many of these choices. The teacher's weight and temperature were not tuned.
 
 ## The shipped model
 
 `esc10` is the same preset trained on all 400 clips, so it has no test score of its own. Its weights take
-{weights:,} B and a clip {verdict.macs:,} MACs.
+{weights:,} B, which is what the 128 KB rule counts, and a clip {verdict.macs:,} MACs. With the graph, its scales and
+the front end's tables, the file has {SHIPPED.stat().st_size:,} B.
 [The firmware report](benchmark_audio_firmware.md) gives its RAM, flash and load from PCM.
 """,
     )
