@@ -20,7 +20,6 @@ from lowasc.system_format import is_system
 from lowasc.training import PRESETS, train
 
 SEEDS = (0, 1, 2)
-TAUGHT_SEEDS = (0,)
 OPTIONS = {"model": "student", "validation_fraction": 0.025}  # the validation clips only set the temperature
 SHIPPED = SHIPPED_MODELS / "esc10.tflite"
 
@@ -55,7 +54,7 @@ def ship() -> None:
 def main() -> None:
     if "--ship" in sys.argv:
         ship()
-    runs = [(False, seed) for seed in SEEDS] + [(True, seed) for seed in TAUGHT_SEEDS]
+    runs = [(taught, seed) for taught in (False, True) for seed in SEEDS]
     scores = {(taught, seed): int8_scores(students(seed, taught=taught)) for taught, seed in runs}
     rows = [
         [
@@ -66,13 +65,14 @@ def main() -> None:
         ]
         for (taught, seed), folds in scores.items()
     ]
-    means = [mean_accuracy(scores[False, seed]) for seed in SEEDS]
+    means = {taught: [mean_accuracy(scores[taught, seed]) for seed in SEEDS] for taught in (False, True)}
     unrounded = [mean_accuracy(fold_scores(students(seed, taught=False))) for seed in SEEDS]
     gains = [
         100 * (taught.accuracy - alone.accuracy)
-        for seed in TAUGHT_SEEDS
+        for seed in SEEDS
         for taught, alone in zip(scores[True, seed], scores[False, seed], strict=True)
     ]
+    beyond_chance = abs(statistics.fmean(gains)) > 2 * statistics.stdev(gains) / len(gains) ** 0.5
     header = ["Teacher", "Seed", *(f"Fold {fold}" for fold in FOLDS), "Accuracy, %", "Log loss"]
     verdict = audit(SHIPPED)
     weights = sum(layer.stored_bytes for layer in verdict.layers)
@@ -90,9 +90,13 @@ raises the log loss.
 
 {markdown_table(header, rows)}
 
-Without a teacher, the mean accuracy is **{mean_and_spread(means, ".2f")} %**, with the spread over seeds.
+Without a teacher, the mean accuracy is **{mean_and_spread(means[False], ".2f")} %**, with the spread over seeds.
 The target is 95 %, and one standard error on 400 clips is about a point. Before export, in float32, the same networks
-score {mean_and_spread(unrounded, ".2f")} %. The teacher changes a fold's accuracy by {mean_and_spread(gains)} points.
+score {mean_and_spread(unrounded, ".2f")} %.
+
+With the teacher it is {mean_and_spread(means[True], ".2f")} %. For the same fold and seed, the teacher changes the
+accuracy by {mean_and_spread(gains)} points, which is {"beyond" if beyond_chance else "within"} chance
+(two standard errors).
 
 ## How the recipe was chosen
 
