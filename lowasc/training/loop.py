@@ -53,7 +53,7 @@ def fit_network(network: Classifier, task: Task, *, zeros: int = 0) -> tuple[Epo
     if history:
         note(f"Resuming after epoch {len(history)} of {schedule.epochs}.")
         network.load_state_dict(saved["network"])
-        run.optimiser.restore(saved.get("optimiser", {}))
+        run.optimiser.restore(saved["optimiser"])
     with progress_bar("Training", schedule.epochs * run.steps) as advance, torch.random.fork_rng(), _cpu_settings():
         advance(len(history) * run.steps)
         for epoch in range(len(history), schedule.epochs):

@@ -26,11 +26,23 @@ _DCASE_2024 = PLAIN.changed(
 # Scenes differ in level and pitch, so those change little; devices differ in colour, so that changes much.
 _ACROSS_DEVICES = Schedule(epochs=150, mixstyle=0.4, mixup=0.3, gain_db=3, stretch=0, band_shift=0)
 _GENTLE = Schedule(batch_size=16, learning_rate=0.003)  # the large pools of Ding's networks pass on few gradients
-_STUDENT = Schedule().changed(
-    {"epochs": 600, "learning_rate": 0.016, "weight_decay": 0.2, "decay": "linear", "crop_seconds": 2}
-    | {"same_class_share": 0.5, "stretch": 0.3, "band_shift": 0.06, "band_mask": 0, "time_mask": 0}
-    | {"gain_db": 17, "equaliser_db": 13, "equaliser_points": 7, "band_limit_share": 0.3}
-    | {"reverberation_share": 0.3, "contrast": 0.1}
+_STUDENT = Schedule(
+    epochs=600,
+    learning_rate=0.016,
+    weight_decay=0.2,
+    decay="linear",
+    crop_seconds=2,
+    same_class_share=0.5,
+    stretch=0.3,
+    band_shift=0.06,
+    gain_db=17,
+    equaliser_db=13,
+    equaliser_points=7,
+    band_limit_share=0.3,
+    reverberation_share=0.3,
+    contrast=0.1,
+    band_mask=0,
+    time_mask=0,
 )
 _STUDENT_FEATURES = "logmel128-window=hann-window_length=4096-hop=1024-high_hz=16000-mel_scale=htk-log_offset=1e-4"
 _DSM_FEATURES = "logmel64-window=hann-window_length=2048-hop=1024-high_hz=16000-log_offset=1e-4"
