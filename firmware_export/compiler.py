@@ -4,18 +4,18 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from firmware_export.c.unit import Unit
 from firmware_export.emit.layers import write_layers
 from firmware_export.emit.network import Caller, write_files
-from firmware_export.emit.unit import Unit
 from firmware_export.errors import InputError
 from firmware_export.graph import Graph
+from firmware_export.ir.lowering import lower
+from firmware_export.ir.memory import ALIGNMENT, plan_memory
+from firmware_export.ir.network import Network, Port, Reshape, Shape, Value
+from firmware_export.ir.passes import fuse_pools, simplify, stream_dense_layers
+from firmware_export.ir.schedule import plan_schedule
 from firmware_export.kernels import cortex_m4, cortex_m55, portable
 from firmware_export.kernels.jobs import Kernels
-from firmware_export.lowering import lower
-from firmware_export.memory import ALIGNMENT, plan_memory
-from firmware_export.network import Network, Port, Reshape, Shape, Value
-from firmware_export.passes import fuse_pools, simplify, stream_dense_layers
-from firmware_export.schedule import plan_schedule
 
 Target = Literal["portable", "cortex-m4", "cortex-m55"]
 

@@ -134,3 +134,8 @@ def _log_softmax(logits: Any) -> Any:
 
 def _softmax(logits: Any) -> Any:
     return np.exp(_log_softmax(logits)) if isinstance(logits, np.ndarray) else logits.softmax(-1)
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """(examples, all other values), after a softmax along the last axis."""
+    return np.exp(combine([logits.astype(np.float64)], Combination())).reshape(len(logits), -1)

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic_core import SchemaValidator, ValidationError, core_schema, to_json
 
-from firmware_export.outputs import check_output_file, output_file
-from lowasc import tables
-from lowasc.errors import InputError
-from lowasc.names import match_classes, match_clips, repeated
+from lowasc.errors import InputError, listed
+from lowasc.io import tables
+from lowasc.io.outputs import check_output_file, output_file
+from lowasc.io.tables import Table, parse_number, quoted
+from lowasc.matching import match_classes, match_clips, plain, repeated
 from lowasc.progress import note
-from lowasc.tables import Table, listed, parse_number, plain, quoted
 
 Values = Literal["probabilities", "scores", "logits"]
 SUM_TOLERANCE = 0.05  # ten probabilities rounded to two decimals can be this far from summing to 1

@@ -12,15 +12,16 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from firmware_export.outputs import output_folder
 from lowasc import system_format as stored
 from lowasc.combine import Combination, combine
 from lowasc.data import Clip, read_labels, write_labels
 from lowasc.errors import InputError
 from lowasc.features import FrontEnd, Normalisation, extract
-from lowasc.models import ModelSpec, Precision, build_classifier
+from lowasc.io.outputs import output_folder
+from lowasc.models import ModelSpec, build_classifier
 from lowasc.models.base import Classifier, Examples, logits_in_batches
 from lowasc.models.catalogue import with_defaults
+from lowasc.options import Precision
 from lowasc.predictions import Predictions
 from lowasc.system_format import Part, TrainingRecord
 
@@ -80,7 +81,7 @@ class System:
         return Predictions.from_logits([clip.name for clip in clips], self.classes, logits)
 
     def save(self, path: str | Path) -> None:
-        with output_folder(Path(path)) as folder:
+        with output_folder(Path(path), kind="system") as folder:
             self.write_into(folder)
 
     def write_into(self, folder: Path) -> None:

@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from lowasc.combine import Combination
 from lowasc.errors import InputError
 from lowasc.features import FrontEnd
-from lowasc.models import ModelSpec, Precision
-from lowasc.versioned import read_versioned
+from lowasc.io.versioned import read_versioned
+from lowasc.models import ModelSpec
+from lowasc.options import Precision
 
 FORMAT_VERSION = 1
 DESCRIPTION = "system.json"

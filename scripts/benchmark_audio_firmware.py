@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from reporting import PUBLIC_DATA, RUNS, markdown_table, write_report
 
-from firmware_export.emit.audio_tables import constant_tables
-from firmware_export.emit.unit import Unit
+from firmware_export.c.unit import Unit
 from firmware_export.metadata import MelTables
-from firmware_export.project import read_project
-from firmware_export.run import Costs, Job, Machine, build
-from firmware_export.run.application import run_audio
+from firmware_export.project.audio_tables import constant_tables
+from firmware_export.project.files import read_project
+from firmware_export.project.running import run_audio
+from firmware_export.run import Costs, Machine, Workload, build
 from lowasc.data import load_dataset
 from lowasc.deploy import emulate, firmware
 from lowasc.deploy.inputs import read_pcm
@@ -45,7 +45,7 @@ def measure_fft(machine: Machine) -> Costs:
     head = "void magnitudes(const int16_t *samples, float *bins)"
     body = f"{{ power_spectrum(samples, {names}, 2048, bins); take_roots(bins, 1024); }}"
     files = {"fft.h": f"#include <stdint.h>\n{head};", "fft.c": f'#include "fft.h"\n{unit.source()}\n{head}{body}'}
-    job = Job("fft.h", "int", "magnitudes((const int16_t *)input, (float *)output);", 0, 0, 4 * 2050)
+    job = Workload("fft.h", "int", "magnitudes((const int16_t *)input, (float *)output);", 0, 0, 4 * 2050)
     samples = np.random.default_rng(0).integers(-32768, 32768, 2048).astype(np.int16)
     with build(files, machine) as program:
         records, costs = program.run(job, samples.view(np.uint8)[None], cycles=True)

@@ -15,10 +15,10 @@ import soundfile
 from reporting import PUBLIC_DATA, best_time, hardware, markdown_table, write_report
 from threadpoolctl import threadpool_limits
 
-from lowasc.audio import read_audio
 from lowasc.features import extract, front_end_named
 from lowasc.features.separation import separate
-from lowasc.features.workers import worker_count
+from lowasc.io.audio import read_audio
+from lowasc.io.workers import worker_count
 
 RATE = 44100
 STFT = {"sr": RATE, "n_fft": 2048, "win_length": 1764, "hop_length": 882, "window": "hamming"}

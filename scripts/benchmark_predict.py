@@ -102,8 +102,8 @@ def run_python(*arguments: object) -> tuple[float, str]:
 
 def measure(folder: Path) -> np.ndarray:
     """Seconds of each of `WAYS`: as a whole command, and as a function whose libraries are loaded already."""
-    from lowasc.features.workers import worker_count
     from lowasc.inference import predict
+    from lowasc.io.workers import worker_count
     from lowasc.predictions import Predictions
 
     model, audio, ours, theirs = (folder / name for name in ("model.tflite", "audio", "ours.csv", "theirs.txt"))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from firmware_export.outputs import output_file
+from lowasc.io.outputs import output_file
 
 ROOT = Path(__file__).resolve().parents[1]
 PUBLIC_DATA = Path(os.environ.get("LOWASC_TEST_DATA", ROOT.parent / "shared" / "data"))

@@ -1,1 +1,1 @@
-"""C source and the other files of a project."""
+"""A network's C: a function for each layer, and the code that calls them."""

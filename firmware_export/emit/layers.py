@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit
+from firmware_export.c.unit import Unit
+from firmware_export.ir.network import Convolution, Copy, FlatDense, Node, Pool, Value, Window
+from firmware_export.ir.schedule import Collect, Stage, Timetable
 from firmware_export.kernels.jobs import (
     Code,
     ColumnJob,
@@ -14,8 +16,6 @@ from firmware_export.kernels.jobs import (
     SlicedDenseJob,
     first_accepted,
 )
-from firmware_export.network import Convolution, Copy, FlatDense, Node, Pool, Value, Window
-from firmware_export.schedule import Collect, Schedule, Task
 
 
 @dataclass(frozen=True)
@@ -28,26 +28,26 @@ class Sweep:
 
 
 @dataclass(frozen=True)
-class Layer:
-    task: Task
+class LayerCode:
+    task: Stage
     function: str
     work_bytes: int
     padding: str = "0"  # what stands for a step outside the input
     sweep: Sweep | None = None
 
 
-def write_layers(schedule: Schedule, kernels: Kernels, unit: Unit) -> list[Layer]:
+def write_layers(schedule: Timetable, kernels: Kernels, unit: Unit) -> list[LayerCode]:
     macs = sum(task.node.macs for task in schedule.tasks if isinstance(task.node, Convolution))
     return [_write_layer(task, schedule, kernels, unit, macs) for task in schedule.tasks]
 
 
-def _write_layer(task: Task, schedule: Schedule, kernels: Kernels, unit: Unit, network_macs: int) -> Layer:
+def _write_layer(task: Stage, schedule: Timetable, kernels: Kernels, unit: Unit, network_macs: int) -> LayerCode:
     node, padding, sweep = task.node, "0", None
     source, target = schedule.step_of(node.inputs[0]), schedule.step_of(node.output)
     time_axis = schedule.time_axes.get(node.inputs[0])
     job: Node | ColumnJob
     if isinstance(node, Collect):
-        return Layer(task, _collect(source, target, time_axis or 0).define(unit, "collect"), 0)
+        return LayerCode(task, _collect(source, target, time_axis or 0).define(unit, "collect"), 0)
     if isinstance(node, Convolution) and not node.windows:
         job = _dense_job(node, source, target, time_axis or 0)
     elif isinstance(node, Convolution | Pool):
@@ -62,7 +62,7 @@ def _write_layer(task: Task, schedule: Schedule, kernels: Kernels, unit: Unit, n
     if isinstance(job, ConvolutionJob) and isinstance(node, Convolution):
         job = replace(job, share=node.macs / network_macs)
     code = first_accepted(kernels[type(job)], job, unit)
-    return Layer(task, code.define(unit, type(node).__name__.lower()), code.work_bytes, padding, sweep)
+    return LayerCode(task, code.define(unit, type(node).__name__.lower()), code.work_bytes, padding, sweep)
 
 
 def _dense_job(node: Convolution, source: Value, target: Value, time_axis: int) -> ConvolutionJob:
@@ -89,7 +89,7 @@ def _column_job(node: Convolution | Pool, along: int, *, accumulates: bool) -> C
     return ConvolutionJob(source, target, window, taps, node.limits, weights, *arithmetic, pool=node.pool[across - 1])
 
 
-def _one_step(node: Node, task: Task, schedule: Schedule) -> Node:
+def _one_step(node: Node, task: Stage, schedule: Timetable) -> Node:
     """The node as it acts within a step."""
     step = replace(node, inputs=list(map(schedule.step_of, node.inputs)), output=schedule.step_of(node.output))
     if task.flow is None or (axis := task.flow.axis) is None:

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from firmware_export.emit.layers import Layer, Sweep
-from firmware_export.emit.unit import Unit, render
+from firmware_export.c.unit import Unit, render
+from firmware_export.emit.layers import LayerCode, Sweep
 from firmware_export.errors import InputError
-from firmware_export.memory import MemoryPlan, step_bytes
-from firmware_export.network import FlatDense, Flow, Port, Value, Window
-from firmware_export.schedule import Clock, Collect, Schedule
+from firmware_export.ir.memory import MemoryPlan, step_bytes
+from firmware_export.ir.network import FlatDense, Port, Streaming, Value, Window
+from firmware_export.ir.schedule import Clock, Collect, Timetable
 
 MAX_TICKS = 2**27
 
@@ -25,7 +25,7 @@ def _block(head: str, lines: Iterable[str]) -> str:
 class Caller:
     """Writes statements that see the state's bytes as `memory`, and the tick as `tick`."""
 
-    def __init__(self, schedule: Schedule, layers: Sequence[Layer], plan: MemoryPlan, unit: Unit) -> None:
+    def __init__(self, schedule: Timetable, layers: Sequence[LayerCode], plan: MemoryPlan, unit: Unit) -> None:
         self.schedule, self.plan, self.unit = schedule, plan, unit
         self.layers = list(enumerate(layers))
 
@@ -69,9 +69,9 @@ class Caller:
         ]
         return "\n".join(calls)
 
-    def _streaming_call(self, index: int, layer: Layer) -> str:
+    def _streaming_call(self, index: int, layer: LayerCode) -> str:
         node, flow, schedule = layer.task.node, layer.task.flow, self.schedule
-        assert isinstance(flow, Flow)
+        assert isinstance(flow, Streaming)
         source, window = node.inputs[0], flow.window
         if isinstance(node, Collect):
             inner = math.prod(source.shape[schedule.time_axes[source] + 1 :]) * source.dtype.itemsize
@@ -95,20 +95,20 @@ class Caller:
             lines.append(_find(f"inputs + {position}", window, "step", schedule.length(value), ring, layer.padding))
         return _block("", [*lines, self._invoke(index, layer, output)])
 
-    def _operand(self, value: Value, flow: Flow) -> str:
+    def _operand(self, value: Value, flow: Streaming) -> str:
         if value.data is None or flow.axis is None or value.shape[flow.axis] == 1:
             return self.address(value, "step")
         by_step = np.moveaxis(value.data, flow.axis, 0)
         return f"{self.unit.constant(by_step, 'constant')} + step * {by_step[0].size}"
 
-    def _call(self, index: int, layer: Layer, inputs: list[str], output: str, edges: str = "STARTS | ENDS") -> str:
+    def _call(self, index: int, layer: LayerCode, inputs: list[str], output: str, edges: str = "STARTS | ENDS") -> str:
         if layer.sweep:
             return self._sweep(index, layer, layer.sweep, inputs[0], output)
         return _block(
             "", [f"const void *const inputs[] = {{{', '.join(inputs)}}};", self._invoke(index, layer, output, edges)]
         )
 
-    def _sweep(self, index: int, layer: Layer, sweep: Sweep, source: str, target: str) -> str:
+    def _sweep(self, index: int, layer: LayerCode, sweep: Sweep, source: str, target: str) -> str:
         (images, length), outputs = sweep.source.shape[:2], sweep.target.shape[1]
         source_bytes, target_bytes = (math.prod(v.shape[2:]) * v.dtype.itemsize for v in (sweep.source, sweep.target))
         slots = f"{source} + column / {outputs} * {length * source_bytes}, {length}, {source_bytes}"
@@ -119,7 +119,7 @@ class Caller:
         ]
         return _block(f"for (uint32_t column = 0; column < {images * outputs}; column++)", lines)
 
-    def _invoke(self, index: int, layer: Layer, output: str, edges: str = "STARTS | ENDS") -> str:
+    def _invoke(self, index: int, layer: LayerCode, output: str, edges: str = "STARTS | ENDS") -> str:
         work = f"memory + {self.plan.offsets[layer.task]}"
         return f"RUN({index}, {layer.function}(inputs, {output}, {work}, {edges})); /* {layer.task.node.name} */"
 

@@ -18,9 +18,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit
-from firmware_export.fixed_point import Rescale
-from firmware_export.network import Limits, Value, Window, type_limits
+from firmware_export.c.unit import Unit
+from firmware_export.ir.fixed_point import Rescale
+from firmware_export.ir.network import Limits, Value, Window, type_limits
 
 LAYER_PARAMETERS = "const void *const *inputs, void *output, void *work, unsigned edges"
 

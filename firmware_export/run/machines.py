@@ -20,7 +20,7 @@ HOW_TO_GET_ARM_TOOLS = (
 
 
 @dataclass(frozen=True)
-class Board:
+class EmulatedBoard:
     name: str  # QEMU's
     flags: tuple[str, ...]
     code_start: int
@@ -28,10 +28,12 @@ class Board:
 
 
 BOARDS = {
-    "cortex-m4": Board(
+    "cortex-m4": EmulatedBoard(
         "mps2-an386", ("-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"), 0x400, 0x21000000
     ),
-    "cortex-m55": Board("mps3-an547", ("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"), 0x60000000, 0x61000000),
+    "cortex-m55": EmulatedBoard(
+        "mps3-an547", ("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"), 0x60000000, 0x61000000
+    ),
 }
 
 

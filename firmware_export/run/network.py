@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from firmware_export.run.job import Costs, Job, Records
 from firmware_export.run.machines import Machine
 from firmware_export.run.program import Program, build
+from firmware_export.run.workload import Costs, Records, Workload
 
 if TYPE_CHECKING:
     from firmware_export.compiler import CompiledNetwork
@@ -67,7 +67,7 @@ def profile_flags(prefix: str) -> tuple[str, ...]:
     return f"-D{prefix.upper()}_NETWORK_PROFILE", f"-D{prefix}_network_profile=enter_layer"
 
 
-def _network_job(network: "CompiledNetwork", block_bytes: Sequence[int]) -> Job:
+def _network_job(network: "CompiledNetwork", block_bytes: Sequence[int]) -> Workload:
     name = f"{network.prefix}_network"
     lines = [f"{name}_reset(state);"]
     for index, port in enumerate(network.inputs):
@@ -82,7 +82,7 @@ def _network_job(network: "CompiledNetwork", block_bytes: Sequence[int]) -> Job:
     sizes = [port.size * port.dtype.itemsize for port in network.outputs]
     for index, size in enumerate(sizes):
         lines.append(f"copy_bytes(output + {sum(sizes[:index])}, {name}_output_{index}(state), {size});")
-    return Job(
+    return Workload(
         header=f"{name}.h",
         state_type=f"{name}_state",
         body="\n".join(lines),

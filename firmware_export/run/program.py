@@ -12,8 +12,8 @@ import numpy as np
 
 from firmware_export.errors import InputError
 from firmware_export.run.cycles import price_instructions
-from firmware_export.run.job import Costs, Job, LayerCost, Memory, Records
 from firmware_export.run.machines import ARM_DISASSEMBLER, BOARDS, EMULATOR, Machine, compiler_for
+from firmware_export.run.workload import Costs, LayerProfile, Memory, Records, Workload
 
 FLAGS = ("-std=c99", "-O2", "-ffunction-sections", "-fdata-sections")
 STRICT_FLAGS = ("-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror")
@@ -37,7 +37,9 @@ class Program:
         self._compiler = [*compiler_for(machine), *FLAGS, *(_SANITIZER_FLAGS if sanitize else ())]
         self._objects = self._compile(STRICT_FLAGS if strict else (), suffix=".o")
 
-    def run(self, job: Job, inputs: Records, *, cycles: bool = False, profile: bool = False) -> tuple[Records, Costs]:
+    def run(
+        self, job: Workload, inputs: Records, *, cycles: bool = False, profile: bool = False
+    ) -> tuple[Records, Costs]:
         """Run `job` on each row of `inputs`. `cycles` and `profile` each take one more run under the emulator."""
         (self._folder / "harness-job.h").write_text(job.source(inputs.shape[1]), encoding="utf-8")
         inputs.tofile(self._folder / "input.bin")
@@ -61,7 +63,7 @@ class Program:
         with ThreadPoolExecutor() as pool:
             return list(pool.map(compile_one, self._sources))
 
-    def _run_on_host(self, job: Job) -> Costs:
+    def _run_on_host(self, job: Workload) -> Costs:
         stack_flag = f"-DMEASURE_STACK={int(not self._sanitize)}"
         self._call(*self._compiler, stack_flag, "-iquote.", _HARNESS / "host.c", *self._objects, "-o", "program")
         self._call(self._folder / "program")
@@ -70,7 +72,7 @@ class Program:
         code, data, zeros = np.sum([[int(cell) for cell in row.split()[:3]] for row in rows], axis=0).tolist()
         return Costs(Memory(state, data + zeros, stack, job.piece_bytes), code + data)
 
-    def _run_on_board(self, job: Job, input_bytes: int) -> Costs:
+    def _run_on_board(self, job: Workload, input_bytes: int) -> Costs:
         if job.pushes * 4 + input_bytes > _MOST_BOARD_BYTES:
             raise RunError("the input is too long for the emulated board's memory; shorten it, or run it on the host")
         self._emulate(self._objects)
@@ -82,15 +84,15 @@ class Program:
         return Costs(memory, flash, instructions=round(steps.sum()), costliest_push=round(steps.max()))
 
     def _profile(
-        self, job: Job, objects: Sequence[str], instructions: int, cycles: int | None
-    ) -> tuple[LayerCost, ...]:
+        self, job: Workload, objects: Sequence[str], instructions: int, cycles: int | None
+    ) -> tuple[LayerProfile, ...]:
         spacing = 1 + instructions // _DENSE_PROFILE  # an interrupt takes the emulator as long as 5,000 instructions
         prices, layers = self._sample(objects, spacing)
         names = (job.outside_layers, *job.layers)
         counts = np.bincount(layers + 1, minlength=len(names)) / len(layers)
         shares = np.bincount(layers + 1, prices, minlength=len(names)) / prices.sum()
         costs = [
-            LayerCost(name, round(instructions * count), cycles and round(cycles * share))
+            LayerProfile(name, round(instructions * count), cycles and round(cycles * share))
             for name, count, share in zip(names, counts, shares, strict=True)
         ]
         return (*costs[1:], costs[0])

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from lowasc.audit.counting import WIDTHS, Models, count
-from lowasc.audit.inventory import Precision
 from lowasc.audit.verdict import LayerCost, Verdict
+from lowasc.options import Precision
 from lowasc.rules import Rules
 
 

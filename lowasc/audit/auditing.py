@@ -7,10 +7,11 @@ from typing import Any
 
 from lowasc.audit.advice import advise
 from lowasc.audit.counting import WIDTHS, Models, count
-from lowasc.audit.inventory import Inventory, Precision
+from lowasc.audit.inventory import Inventory
 from lowasc.audit.readers import read_inventory
 from lowasc.audit.verdict import Verdict
 from lowasc.errors import InputError
+from lowasc.options import Precision
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
 
 

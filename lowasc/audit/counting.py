@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lowasc.audit.inventory import Inventory, Layer, Official, Precision, Weights, largest, total
+from lowasc.audit.inventory import Inventory, Layer, Official, Weights, largest, total
 from lowasc.audit.verdict import Check, LayerCost, Verdict
+from lowasc.options import Precision
 from lowasc.rules import Rules
 
 Models = Sequence[tuple[str, Inventory]]

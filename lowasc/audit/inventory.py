@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from lowasc.options import Precision
+
 if TYPE_CHECKING:
     import numpy as np
 
-Precision = Literal["float32", "float16", "int8", "int16x8"]
 # A vector is a bias or any other tensor of one axis. Batch norm has a scale and a shift (norm), and two statistics.
 Role = Literal["kernel", "vector", "norm", "statistic", "front end"]
 

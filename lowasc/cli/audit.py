@@ -3,12 +3,13 @@
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lowasc.cli.printing import JsonFlag, print_json, print_table
 from lowasc.errors import InputError
+from lowasc.options import Precision
 
 if TYPE_CHECKING:
     from lowasc.audit import Verdict
@@ -30,7 +31,7 @@ def audit(
     max_flash: Annotated[int | None, typer.Option(help="Your own limit on flash, in bytes.")] = None,
     max_ram: Annotated[int | None, typer.Option(help="Your own limit on peak RAM, in bytes.")] = None,
     precision: Annotated[
-        Literal["float32", "float16", "int8", "int16x8"] | None,
+        Precision | None,
         typer.Option(help="Count as if exported in this precision."),
     ] = None,
     input_shape: Annotated[

@@ -45,7 +45,7 @@ def firmware(
 ) -> None:
     """Compile a model to a C project for a microcontroller."""
     from lowasc.deploy import firmware
-    from lowasc.deploy.outside import read_classes
+    from lowasc.io.classes import read_classes
 
     choices: dict[str, Any] = {"target": target, "layout": layout, "precision": precision and precision.lower()}
     result = firmware(
@@ -56,7 +56,7 @@ def firmware(
         decision_seconds=decision_seconds,
         features=features,
         normalisation=normalisation,
-        classes=None if classes is None else read_classes(classes),
+        classes=read_classes(classes),
         time_axis=time_axis,
         self_test=self_test,
         **choices,  # the library names a wrong one

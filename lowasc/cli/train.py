@@ -1,12 +1,13 @@
 """lowasc train"""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Option
 
 from lowasc.cli.printing import JsonFlag, print_json
+from lowasc.options import Precision
 
 app = typer.Typer()
 
@@ -34,9 +35,7 @@ def train(
     rules: Annotated[str | None, Option(help="dcase2020 to dcase2025, or none.", show_default="dcase2021")] = None,
     max_bytes: Annotated[int | None, Option(help="Your own limit on the size.")] = None,
     max_macs: Annotated[int | None, Option(help="Your own limit on the MACs of one clip.")] = None,
-    precision: Annotated[
-        Literal["float32", "float16", "int8", "int16x8"] | None, Option(help="In which it is to ship.")
-    ] = None,
+    precision: Annotated[Precision | None, Option(help="In which it is to ship.")] = None,
     prune: Annotated[bool, Option("--prune", help="Zero just enough weights to meet the budget.")] = False,
     clock: Annotated[float | None, Option(help="MHz of a Cortex-M4 that must keep up with the audio.", min=0.1)] = None,
     flash: Annotated[int | None, Option(help="Bytes of flash for the firmware.", min=1)] = None,
@@ -46,7 +45,7 @@ def train(
     """Train a classifier within a budget. After an interruption, the same command resumes."""
     from lowasc import training
     from lowasc.deploy import Board
-    from lowasc.naming import read_options
+    from lowasc.options import read_options
     from lowasc.rules import rules_with_limits
 
     limits = {"limit_bytes": max_bytes, "limit_macs": max_macs}

@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
 from lowasc.data.clips import Clip
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
 from lowasc.progress import note, progress_bar
-from lowasc.tables import listed
 
 ODD_LENGTH_RATIO = 1.5
 _OFFSET_SLACK = 0.05  # seconds by which a rounded offset may pass the end of its recording
@@ -144,7 +143,7 @@ def _ends_with_whole_page(tail: bytes) -> bool:
 
 
 def _measure_with_decoder(path: str) -> float | str:
-    from lowasc.audio import audio_seconds, read_audio
+    from lowasc.io.audio import audio_seconds, read_audio
 
     try:
         seconds = audio_seconds(path)

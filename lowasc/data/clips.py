@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from lowasc.names import class_key
+from lowasc.errors import listed
+from lowasc.matching import class_key
 from lowasc.progress import note
-from lowasc.tables import listed
 
 Part = Literal["train", "validation", "test"]
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from lowasc import tables
 from lowasc.data.archives import Archive, fetch, members, opened, readable_size, require_space, unpack
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
+from lowasc.io import tables
+from lowasc.matching import plain
 from lowasc.progress import note
 
 RECEIPT = ".lowasc-download"
@@ -20,7 +21,7 @@ _LOCK = "lock"
 
 
 @dataclass(frozen=True)
-class Source:
+class PublicSet:
     name: str
     title: str
     licence: str
@@ -44,23 +45,23 @@ class Download:
     fetched: tuple[str, ...]
 
 
-def sources() -> dict[str, Source]:
+def sources() -> dict[str, PublicSet]:
     entries = tomllib.loads(Path(__file__).with_name("sources.toml").read_text(encoding="utf-8"))
     return {
-        name: Source(name, **{**entry, "archives": tuple(Archive(*row) for row in entry["archives"])})
+        name: PublicSet(name, **{**entry, "archives": tuple(Archive(*row) for row in entry["archives"])})
         for name, entry in entries.items()
     }
 
 
 def download(
-    name: str | Source, *, output: str | Path | None = None, mirror: str | Path | None = None, dry_run: bool = False
+    name: str | PublicSet, *, output: str | Path | None = None, mirror: str | Path | None = None, dry_run: bool = False
 ) -> Download:
     """Fetch a data set into the folder `output` (by default, its name), after noting its licence and size.
 
     `mirror` is an address or a folder that holds the same archives. Work in progress stays in `<output>.partial`,
     from which a later call goes on. `dry_run` stops after the note.
     """
-    source = name if isinstance(name, Source) else _source_named(name)
+    source = name if isinstance(name, PublicSet) else _source_named(name)
     folder = Path(source.name if output is None else output)
     address = source.address if mirror is None else _as_address(str(mirror))
     note(f"{source.title}: {readable_size(source.size_bytes)} to download from {address}")
@@ -78,10 +79,10 @@ def download(
     return Download(source.name, folder, source.licence, source.size_bytes, fetched)
 
 
-def _source_named(name: str) -> Source:
+def _source_named(name: str) -> PublicSet:
     known = sources()
     for source in known.values():
-        if tables.plain(name) in (tables.plain(source.name), tables.plain(source.title)):
+        if plain(name) in (plain(source.name), plain(source.title)):
             return source
     raise InputError(f"no data set is named {name!r}; choose from {', '.join(known)}")
 
@@ -94,7 +95,7 @@ def _as_address(mirror: str) -> str:
     return Path(mirror).resolve().as_uri()
 
 
-def _is_complete(folder: Path, source: Source) -> bool:
+def _is_complete(folder: Path, source: PublicSet) -> bool:
     """Whether the folder holds this set. A folder that holds anything else is refused."""
     if (folder / RECEIPT).is_file() and (folder / RECEIPT).read_bytes() == source.title.encode():
         return True
@@ -105,7 +106,7 @@ def _is_complete(folder: Path, source: Source) -> bool:
     return False
 
 
-def _fill(folder: Path, source: Source, address: str) -> tuple[str, ...]:
+def _fill(folder: Path, source: PublicSet, address: str) -> tuple[str, ...]:
     work = folder.with_name(f"{folder.name}.partial")
     if work.exists() and any(work.iterdir()) and not (work / _MARKER).exists():
         raise InputError(f"{work}: holds files that lowasc did not make; move it, or choose another folder with -o")
@@ -151,6 +152,6 @@ def _unpack_esc10(archive: zipfile.ZipFile, folder: Path) -> None:
     rows = [row for row in zip(*table.columns(range(table.width)).values(), strict=True) if row[mark] == "True"]
     clips = {f"audio/{row[table.file_column]}" for row in rows}
     if absent := clips - names.keys():
-        raise zipfile.BadZipFile(f"it lacks {tables.listed(sorted(absent))}")
+        raise zipfile.BadZipFile(f"it lacks {listed(sorted(absent))}")
     unpack(archive, folder, only={*clips, "LICENSE", "README.md"})
     tables.write_rows(folder / "meta.tsv", map(tables.quoted, [table.header, *rows]))

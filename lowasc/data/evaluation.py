@@ -1,6 +1,5 @@
 """Scoring an output table against labels, overall, by class and by device."""
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,16 +7,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lowasc import tables
 from lowasc.data.clips import Clip, Dataset, classes_of
 from lowasc.data.layouts import read_labels
 from lowasc.data.lists import read_devices
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
+from lowasc.io.classes import read_classes
+from lowasc.matching import match_classes, match_clips
 from lowasc.metrics import SMALLEST_PROBABILITY, clip_log_losses, macro_mean
-from lowasc.names import match_classes, match_clips
 from lowasc.predictions import Predictions, Values
 from lowasc.progress import note
-from lowasc.tables import listed
 
 Labels = str | Path | Dataset | Sequence[Clip]
 
@@ -115,15 +113,6 @@ def pair_with_labels(
         some = _clips_with_rows(table, labelled)
         advice = "--partial scores the other clips" if some else "--by-order pairs rows with labels by position"
         raise InputError(f"{error}. With `lowasc evaluate`, {advice}") from None
-
-
-def read_classes(classes: str | Path | Sequence[str] | None) -> Sequence[str] | None:
-    """Class names from a file with one a line, or from text with commas between them."""
-    if not isinstance(classes, str | Path):
-        return classes
-    typed = isinstance(classes, str) and "," in classes and not os.path.isfile(classes)  # noqa: PTH113 (never raises)
-    text = str(classes) if typed else tables.read_text(Path(classes)).strip()
-    return [name.strip() for name in text.split("\n" if "\n" in text else ",") if name.strip()]
 
 
 def _clips_with_rows(table: Predictions, clips: Sequence[Clip]) -> list[Clip]:

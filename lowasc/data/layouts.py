@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lowasc import tables
 from lowasc.data.clips import Clip, Dataset, Part, classes_of, facts_in_name, is_tau_name, with_one_spelling
 from lowasc.data.lists import PARTS, read_list, read_pairs
-from lowasc.errors import InputError
-from lowasc.names import class_key, match_clips, repeated
+from lowasc.errors import InputError, listed
+from lowasc.io import tables
+from lowasc.io.tables import is_audio_name
+from lowasc.matching import class_key, match_clips, repeated
 from lowasc.progress import note
-from lowasc.tables import is_audio_name, listed
 
 _SPLIT_LIST = re.compile(rf"(?:fold1_)?({'|'.join(PARTS)})")
 _SUBSET_LIST = re.compile(r"split_?(\d+)")

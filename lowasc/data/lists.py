@@ -9,13 +9,13 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from firmware_export.outputs import output_file
-from lowasc import tables
 from lowasc.data.clips import Clip, Part, facts_in_name, is_tau_name, segment_name, with_one_spelling
-from lowasc.errors import InputError
-from lowasc.names import class_key, repeated
+from lowasc.errors import InputError, listed
+from lowasc.io import tables
+from lowasc.io.outputs import output_file
+from lowasc.io.tables import Table, parse_number
+from lowasc.matching import class_key, plain, repeated
 from lowasc.progress import note
-from lowasc.tables import Table, listed, parse_number, plain
 
 PARTS: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -8,10 +8,9 @@ from pathlib import Path
 from lowasc.data.clips import Clip, Dataset, Split
 from lowasc.data.layouts import subset_lists
 from lowasc.data.lists import read_list
-from lowasc.errors import InputError
-from lowasc.names import match_clips
+from lowasc.errors import InputError, listed
+from lowasc.matching import match_clips
 from lowasc.progress import note
-from lowasc.tables import listed
 
 TEST_FRACTION = 0.2
 CALIBRATION_FRACTION = 0.05  # all that a final entry gives up

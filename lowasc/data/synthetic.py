@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_export.outputs import output_folder
 from lowasc.data.scenes import SCENES, THREE_CLASSES
 from lowasc.errors import InputError
+from lowasc.io.outputs import output_folder
 
 SUBSET_PERCENTAGES = (5, 10, 25, 50, 100)
 
@@ -80,7 +80,7 @@ def synthesise_scenes(
     sounds = _scene_sounds()
     held = max(locations // 4, 1)
     rows: list[_Row] = []
-    with output_folder(Path(folder)) as draft:
+    with output_folder(Path(folder), kind="data set") as draft:
         for index, scene in enumerate(SCENES[:classes]):
             label = THREE_CLASSES[scene] if layout == "3class" else scene
             for site in range(locations):

@@ -9,15 +9,15 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from firmware_export.emit.application import Application
-from firmware_export.emit.self_test import trial_audio, trial_inputs
-from firmware_export.project import read_project
-from firmware_export.run import HOW_TO_GET_ARM_TOOLS, Costs, LayerCost, Machine, Memory, build, missing_arm_tools
-from firmware_export.run.application import DEFAULT_PIECE, Decisions, run_audio, run_features
+from firmware_export.project.application import Application
+from firmware_export.project.files import read_project
+from firmware_export.project.running import DEFAULT_PIECE, Decisions, run_audio, run_features
+from firmware_export.project.self_test import trial_audio, trial_inputs
+from firmware_export.run import HOW_TO_GET_ARM_TOOLS, Costs, LayerProfile, Machine, Memory, build, missing_arm_tools
 from firmware_export.run.network import NetworkRun, run_built_network
 from lowasc.deploy.inputs import front_end_of, read_pcm, read_tensors
 from lowasc.errors import InputError
-from lowasc.naming import look_up
+from lowasc.options import look_up
 
 REAL_TIME_LOAD = 0.8  # the rest is left for interrupts, flash wait states and the user's own code
 _LARGEST_PIECE = 2**20  # samples
@@ -46,7 +46,7 @@ class Emulation:
     ram_bytes: int
     memory: Memory
     flash_bytes: int
-    layers: tuple[LayerCost, ...]
+    layers: tuple[LayerProfile, ...]
     clock_mhz: float
     load: float | None  # the part of the processor's time that it takes at that clock
     real_time: bool | None
@@ -113,7 +113,7 @@ def _choose_machine(target: str, asked: Machine | None) -> tuple[Machine, list[s
 
 
 def _note_length(path: Path, clip_seconds: float) -> list[str]:
-    from lowasc.audio import audio_seconds
+    from lowasc.io.audio import audio_seconds
 
     if (seconds := audio_seconds(path)) <= clip_seconds:
         return []

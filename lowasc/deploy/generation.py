@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from firmware_export.graph import Graph, read_graph
 from firmware_export.metadata import Metadata
-from firmware_export.micro import check_supported, micro_project
-from firmware_export.outputs import check_output_folder, output_folder
-from firmware_export.project import Layout, Project, make_project
+from firmware_export.project.files import Layout, Project, make_project
+from firmware_export.project.micro import check_supported, micro_project
 from firmware_export.run.machines import host_compiler
 from lowasc.deploy.outside import describe_model
 from lowasc.errors import InputError
-from lowasc.naming import look_up
+from lowasc.io.outputs import check_output_folder, output_folder
+from lowasc.options import look_up
 
 if TYPE_CHECKING:
-    from lowasc.models import Precision
+    from lowasc.options import Precision
     from lowasc.system import System
 
 Target = Literal["portable", "cortex-m4", "cortex-m55", "tflite-micro"]
@@ -67,7 +67,7 @@ def firmware(
     if target == "tflite-micro" and (gain_db or decision_seconds is not None or layout != "cmake"):
         raise InputError("a gain, a decision period and the Arduino layout need a target other than tflite-micro")
     output = Path(output)
-    check_output_folder(output)
+    check_output_folder(output, kind="firmware project", inputs=[source, normalisation])
     name, content, graph, notes = _open(source, precision, target)
     try:
         metadata = describe_model(
@@ -96,7 +96,7 @@ def firmware(
             files, result = project.files, _summary(output, project, target, notes)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    with output_folder(output) as folder:
+    with output_folder(output, kind="firmware project") as folder:
         for path, text in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text, encoding="utf-8", newline="\n")

@@ -18,7 +18,7 @@ LONGEST_STREAM = 2**28  # samples: 100 minutes at 44.1 kHz
 
 def read_tensors(paths: Sequence[Path], ports: Sequence[Port]) -> list[np.ndarray]:
     """One array for each input, from .npy or .npz files. Floats are real values, and get quantised where needed."""
-    from lowasc.export.examples import read_arrays
+    from lowasc.io.arrays import read_arrays
 
     arrays = [(path, array) for path in paths for array in read_arrays(path).values()]
     if len(arrays) != len(ports):
@@ -28,7 +28,7 @@ def read_tensors(paths: Sequence[Path], ports: Sequence[Port]) -> list[np.ndarra
 
 def read_pcm(path: Path, tables: MelTables, *, whole: bool = False) -> np.ndarray:
     """int16 samples of one clip, padded or cut as in training; with `whole`, of all the recording."""
-    from lowasc.audio import fit_length, read_audio
+    from lowasc.io.audio import fit_length, read_audio
 
     limit = LONGEST_STREAM + 1 if whole else tables.clip_samples
     waveform = read_audio(path, sample_rate=tables.sample_rate, limit=limit, cut=tables.cut)

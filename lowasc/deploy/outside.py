@@ -43,21 +43,6 @@ def describe_model(
     return metadata if classes is None else replace(metadata, classes=tuple(classes))
 
 
-def read_classes(option: str) -> list[str]:
-    """Names from a text file of one a line, or else from the text itself, separated by commas."""
-    from lowasc.names import repeated
-    from lowasc.tables import read_text
-
-    from_file = "," not in option
-    names = [name.strip() for name in (read_text(Path(option)).splitlines() if from_file else option.split(","))]
-    names = [name for name in names if name]
-    if twice := repeated(names):
-        raise InputError(f"{option}: names the class {twice[0]!r} twice")
-    if not names:
-        raise InputError(f"{option}: names no class")
-    return names
-
-
 def _front_end(
     shape: tuple[int, ...], name: str, normalisation: str | Path | None, time_axis: int | None
 ) -> tuple[int | None, InputDescription]:
@@ -93,7 +78,7 @@ def _front_end(
 
 
 def _read_normalisation(path: Path, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    from lowasc.export.examples import read_arrays
+    from lowasc.io.arrays import read_arrays
 
     arrays = read_arrays(path)
     try:

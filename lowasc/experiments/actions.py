@@ -7,12 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from firmware_export.outputs import output_folder
 from lowasc.data import load_dataset, read_labels, write_labels
 from lowasc.deploy import Board, emulate, firmware
 from lowasc.errors import InputError
 from lowasc.experiments.jobs import Job
 from lowasc.experiments.record import EMULATION, FIRMWARE, MODEL_FILE, RECORD
+from lowasc.io.outputs import output_folder
 from lowasc.progress import note
 from lowasc.system_format import labels_file, table_file
 
@@ -57,7 +57,7 @@ def _export(options: dict[str, Any], needs: Needs, output: Path) -> None:
     labels = labels_file(system, "test")
     tested = {clip.name for clip in read_labels(labels, locate=False)} if labels.exists() else set()
     clips = [clip for clip in load_dataset(options["data"]).clips if clip.name in tested]
-    with output_folder(output) as draft:
+    with output_folder(output, kind="export") as draft:
         exported = export(system, precision=options["precision"], output=draft / MODEL_FILE)
         model, agreement = exported.path, exported.agreement
         note(f"{output.name}: agrees on {agreement.same_label:.1%} of {agreement.examples} {agreement.kind}")

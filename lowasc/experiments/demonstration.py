@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from firmware_export.outputs import output_file
 from lowasc.data import check_audio, load_dataset
 from lowasc.data.synthetic import synthesise_scenes
 from lowasc.experiments.record import Run, claim_folder
 from lowasc.experiments.running import run
+from lowasc.io.outputs import output_file
 from lowasc.progress import note
 
 _HEARD_SECONDS = 30_000  # of audio over all epochs: under a minute of training on two cores

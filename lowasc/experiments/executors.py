@@ -11,7 +11,7 @@ from typing import Any
 
 from lowasc.errors import InputError
 from lowasc.extras import require_extra
-from lowasc.features.workers import worker_count
+from lowasc.io.workers import worker_count
 from lowasc.progress import note
 
 Submit = Callable[..., Future[None]]

@@ -13,7 +13,7 @@ from typing import Any
 from lowasc.errors import InputError
 from lowasc.experiments.recipe import SPLIT_OPTIONS, Grid, Recipe
 from lowasc.experiments.record import Kind
-from lowasc.naming import look_up
+from lowasc.options import look_up
 
 MAX_SYSTEMS = 10_000
 _LONGEST_NAME = 80

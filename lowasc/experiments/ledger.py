@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from firmware_export.outputs import MANIFEST, output_file
 from lowasc.data import Split
 from lowasc.experiments.jobs import Job
+from lowasc.io.outputs import MANIFEST, output_file
 
 
 class Ledger:

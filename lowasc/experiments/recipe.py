@@ -18,10 +18,9 @@ from pydantic import (
 
 from lowasc.combine import Method
 from lowasc.errors import InputError
-from lowasc.models import Precision
-from lowasc.naming import describe_faults, look_up
+from lowasc.io.tables import read_text
+from lowasc.options import Precision, describe_faults, look_up
 from lowasc.rules import DEFAULT_RULES
-from lowasc.tables import read_text
 
 MAX_RECIPE_BYTES = 2**20
 SPLIT_OPTIONS = {"fold", "all_data", "subset", "validation_fraction"}

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from firmware_export.outputs import output_file
 from lowasc.errors import InputError
+from lowasc.io.outputs import output_file
+from lowasc.io.versioned import read_versioned
 from lowasc.rules import DEFAULT_RULES
-from lowasc.versioned import read_versioned
 
 FORMAT_VERSION = 1
 RECORD = "run.json"

@@ -15,7 +15,7 @@ from lowasc.experiments.ledger import Ledger
 from lowasc.experiments.recipe import SPLIT_OPTIONS, Recipe, read_recipe
 from lowasc.experiments.record import Entry, Run, Status, claim_folder
 from lowasc.experiments.vetting import missing_files, vet
-from lowasc.features.workers import worker_count
+from lowasc.io.workers import worker_count
 from lowasc.progress import note
 from lowasc.rules import rules_named
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowasc.combine import Combination, combine
+from lowasc.combine import softmax
 from lowasc.errors import CheckError
 
 # Errors are root mean squares, as a share of the outputs' own. Mixed-up axes or scales give errors near 1.
@@ -56,11 +56,6 @@ def check_rounding(
         if not _size(ours - theirs) <= max(_ROUNDING_ERROR[precision] * _size(theirs), logits * _HARMLESS_LOGIT_ERROR):
             advice = "calibrate on typical inputs, or try int16x8 or float16" if "int" in precision else "use float32"
             raise _wrong(name, f"in {precision}, {_describe(ours, theirs)}; {advice}")
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """(examples, all other values), after a softmax along the last axis."""
-    return np.exp(combine([logits.astype(np.float64)], Combination())).reshape(len(logits), -1)
 
 
 def _size(values: np.ndarray) -> float:

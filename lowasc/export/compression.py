@@ -8,20 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from firmware_export.outputs import check_output_file
 from lowasc.audit import Verdict, audit
 from lowasc.audit.counting import WIDTHS
+from lowasc.combine import softmax
 from lowasc.errors import CheckError, InputError
-from lowasc.export.agreement import softmax
 from lowasc.export.draft import is_export
 from lowasc.export.examples import DEFAULT_FEATURES, Data, DataOptions, Examples, holds_arrays, load_data
 from lowasc.export.exporting import ExportResult, check_precision, convert, write
 from lowasc.export.from_keras import input_shapes, keras_source, run_keras
-from lowasc.export.interpreter import Interpreter
 from lowasc.export.keras_files import KerasModel, load_keras
 from lowasc.export.quiet import converting
+from lowasc.inference.interpreter import Interpreter
+from lowasc.io.outputs import check_output_file
 from lowasc.metrics import macro_accuracy, macro_log_loss
-from lowasc.models import Precision
+from lowasc.options import Precision
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
 
 MAX_SPARSITY = 0.99

@@ -1,6 +1,5 @@
 """The user's data as the inputs of a model: arrays as they are, or a data set through a front end."""
 
-import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from firmware_export.metadata import Metadata
 from lowasc.data import Clip, check_audio, load_dataset, split_dataset, typical_seconds
 from lowasc.errors import InputError
 from lowasc.features import FrontEnd, Normalisation, describe_input, extract, front_end_named
+from lowasc.io.arrays import read_arrays
 
 CALIBRATION_EXAMPLES = 200
 HELD_OUT_EXAMPLES = 64
@@ -114,19 +114,6 @@ def _from_arrays(path: Path, shapes: Sequence[Shape]) -> Data:
     if held == 0:
         return Data(part(order), part(order), "calibration inputs")
     return Data(part(order[held:]), part(order[:held]), "held-out inputs")
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        stored = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(stored, np.ndarray):
-            return {"inputs": stored}
-        with stored:
-            return {name: np.asarray(stored[name]) for name in stored}
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{path}: is not a whole NumPy file of numbers; write it with np.save or np.savez") from None
 
 
 def _as_examples(path: Path, array: np.ndarray, shape: Shape) -> np.ndarray:

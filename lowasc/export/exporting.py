@@ -10,18 +10,18 @@ import numpy as np
 
 from firmware_export.metadata import ENTRY_NAME
 from firmware_export.model_files import is_tflite
-from firmware_export.outputs import check_output_file, output_file
 from lowasc.errors import InputError
 from lowasc.export import agreement
 from lowasc.export.agreement import Agreement
 from lowasc.export.draft import Draft, is_export
 from lowasc.export.examples import DataOptions
-from lowasc.export.interpreter import Interpreter
 from lowasc.export.quantise import KEEP_FLOAT, to_float16, to_integers
 from lowasc.export.quiet import converting
 from lowasc.export.source import Source
 from lowasc.export.tidy import drop_final_softmax, tidy
-from lowasc.models import Precision
+from lowasc.inference.interpreter import Interpreter
+from lowasc.io.outputs import check_output_file, output_file
+from lowasc.options import Precision
 
 if TYPE_CHECKING:
     from lowasc.system import System

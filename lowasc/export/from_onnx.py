@@ -10,9 +10,9 @@ import onnxruntime
 from lowasc.errors import InputError
 from lowasc.export.converter import convert_onnx
 from lowasc.export.examples import DataOptions, Shape, load_data
-from lowasc.export.interpreter import channels_last
 from lowasc.export.quiet import converting
 from lowasc.export.source import Source, outside_source
+from lowasc.inference.interpreter import channels_last
 
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 

@@ -15,12 +15,12 @@ from lowasc.errors import InputError
 from lowasc.export.converter import convert_onnx
 from lowasc.export.draft import Draft
 from lowasc.export.examples import RANDOM_PROBES, DataOptions, holds_arrays, sample_clips
-from lowasc.export.interpreter import channels_last
 from lowasc.export.quiet import converting
 from lowasc.export.source import Source
 from lowasc.export.tidy import drop_final_softmax
 from lowasc.features import FrontEnd, Normalisation, describe_input, extract
-from lowasc.models import Precision
+from lowasc.inference.interpreter import channels_last
+from lowasc.options import Precision
 from lowasc.system import Member, Samples, System
 
 

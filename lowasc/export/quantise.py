@@ -7,8 +7,8 @@ import numpy as np
 
 from lowasc.errors import InputError
 from lowasc.export.draft import ABSENT, Draft
-from lowasc.export.interpreter import Interpreter
 from lowasc.export.rewrites.folding import LAYERS, bias_of, channel_axis
+from lowasc.inference.interpreter import Interpreter
 
 KEEP_FLOAT = "float/"  # an operator whose output's name starts so is not made integer
 

@@ -9,11 +9,11 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from pathlib import Path
 
 import numpy as np
 
 from lowasc.errors import InputError
+from lowasc.io.quiet import descriptors_muted
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -49,20 +49,3 @@ def _state_restored() -> Iterator[None]:
         for name in os.environ.keys() - environment:
             del os.environ[name]
         os.environ.update(environment)
-
-
-@contextmanager
-def descriptors_muted() -> Iterator[None]:
-    """Native code writes past `sys.stdout` and `sys.stderr`."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            for descriptor in saved:
-                os.dup2(nowhere.fileno(), descriptor)
-        yield
-    finally:
-        for descriptor, original in saved.items():
-            os.dup2(original, descriptor)
-            os.close(original)

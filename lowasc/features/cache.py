@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from lowasc.errors import InputError
-from lowasc.features.extraction import Excerpt, Source, as_excerpt, feature_rows
+from lowasc.features.extraction import ClipLike, Excerpt, as_excerpt, feature_rows
 from lowasc.features.feature_set import FeatureSet
 from lowasc.features.front_end import FrontEnd
 from lowasc.progress import note, progress_bar
@@ -35,7 +35,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lowasc"
 
 
-def extract(front_end: FrontEnd, clips: Iterable[Source], *, workers: int | None = None) -> FeatureSet:
+def extract(front_end: FrontEnd, clips: Iterable[ClipLike], *, workers: int | None = None) -> FeatureSet:
     """The features of `clips`, not normalised. Only new and changed clips are computed, on `workers` cores."""
     excerpts = [as_excerpt(clip) for clip in clips]
     keys = [_key(excerpt) for excerpt in excerpts]

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lowasc.audio import resample
 from lowasc.features.spectra import framed
 from lowasc.features.tables import periodic_window
+from lowasc.io.audio import resample
 
 if TYPE_CHECKING:
     from lowasc.features.front_end import FrontEnd

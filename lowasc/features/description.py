@@ -7,7 +7,7 @@ from lowasc.errors import InputError
 from lowasc.features import tables
 from lowasc.features.front_end import FrontEnd
 from lowasc.features.normalisation import Normalisation
-from lowasc.naming import describe_faults
+from lowasc.options import describe_faults
 
 
 def describe_input(front_end: FrontEnd, normalisation: Normalisation) -> InputDescription:

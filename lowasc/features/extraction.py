@@ -11,7 +11,7 @@ import numpy as np
 
 from lowasc.errors import InputError
 from lowasc.features.front_end import FrontEnd
-from lowasc.features.workers import map_in_order, worker_count
+from lowasc.io.workers import map_in_order, worker_count
 
 _TASK_SECONDS = 40  # of audio: enough to dwarf the cost of handing a task to a worker
 _TASK_CLIPS = 40
@@ -34,15 +34,15 @@ class Excerpt(NamedTuple):
     offset: float | None = None
 
 
-Source = _Clip | Excerpt | str | Path
+ClipLike = _Clip | Excerpt | str | Path
 
 
-def as_excerpt(clip: Source) -> Excerpt:
+def as_excerpt(clip: ClipLike) -> Excerpt:
     return Excerpt(str(clip)) if isinstance(clip, str | Path) else Excerpt(str(clip.path), clip.onset, clip.offset)
 
 
 def iterate_features(
-    front_end: FrontEnd, clips: Iterable[Source], *, batch: int = 32, workers: int | None = None
+    front_end: FrontEnd, clips: Iterable[ClipLike], *, batch: int = 32, workers: int | None = None
 ) -> Iterator[np.ndarray]:
     """Yield float32 (batch, channels, bands, frames), not normalised and not cached. The last batch may be shorter.
 
@@ -56,7 +56,7 @@ def iterate_features(
 
 
 def feature_rows(
-    front_end: FrontEnd, clips: Iterable[Source], *, workers: int | None
+    front_end: FrontEnd, clips: Iterable[ClipLike], *, workers: int | None
 ) -> Generator[np.ndarray, None, None]:
     """Yield each clip's features."""
     workers, excerpts = worker_count(workers), [as_excerpt(clip) for clip in clips]

@@ -6,12 +6,12 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from lowasc.audio import Cut, Padding, fit_length, read_audio
 from lowasc.errors import InputError
 from lowasc.features.constant_q import check_constant_q
 from lowasc.features.devices import feature_offsets
 from lowasc.features.pipeline import compute_features
 from lowasc.features.tables import DELTA_REACH
+from lowasc.io.audio import Cut, Padding, fit_length, read_audio
 
 Kind = Literal["logmel", "mfcc", "zcr", "rms", "centroid", "all", "cqt", "plp", "lpc", "lpcc"]
 Channel = Literal["mono", "left", "right", "harmonic", "percussive"]

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from lowasc.errors import InputError
 from lowasc.features.front_end import Channel, FrontEnd
 from lowasc.features.tables import bark
-from lowasc.naming import describe_faults, look_up, split_options
+from lowasc.options import describe_faults, look_up, split_options
 
 _WINDOW_SECONDS, _HOP_SECONDS = 0.04, 0.02
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lowasc.audio import mix_down
 from lowasc.features import tables
 from lowasc.features.constant_q import log_constant_q
 from lowasc.features.linear_prediction import lpc, lpcc, plp
 from lowasc.features.separation import separate
 from lowasc.features.spectra import analysis_frames, log_mel, magnitude_blocks
+from lowasc.io.audio import mix_down
 
 if TYPE_CHECKING:
     from lowasc.features.front_end import FrontEnd

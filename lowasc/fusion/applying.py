@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lowasc.data import read_labels
-from lowasc.data.evaluation import read_classes
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
 from lowasc.fusion.candidates import Reading, named
 from lowasc.fusion.result import FusionResult
 from lowasc.fusion.selection import fused
+from lowasc.io.classes import read_classes
 from lowasc.predictions import Predictions, Values, check_table_output
 from lowasc.progress import note
-from lowasc.tables import listed
 
 Tables = Sequence[str | Path | Predictions] | Mapping[str, str | Path | Predictions]
 

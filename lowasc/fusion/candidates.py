@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING
 
 from lowasc.data import Clip
 from lowasc.data.evaluation import pair_with_labels
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
 from lowasc.fusion.scoring import Floats, Indices
-from lowasc.names import repeated
+from lowasc.matching import repeated
 from lowasc.predictions import Predictions, Values
 from lowasc.progress import note, progress_bar
-from lowasc.tables import listed
 
 if TYPE_CHECKING:
     from lowasc.system import System
 
-    Source = str | Path | Predictions | System
-    Sources = Sequence[Source] | Mapping[str, Source]
+    Entrant = str | Path | Predictions | System
+    Entrants = Sequence[Entrant] | Mapping[str, Entrant]
 
 MAX_CANDIDATES = 1000
 MAX_NUMBERS = 5 * 10**8  # candidates x clips x classes: 4 GB as read, and up to as much again for the search
@@ -53,7 +52,7 @@ class Outputs:
     probabilities: list[Floats]
 
 
-def named(sources: "Sources") -> "dict[str, Source]":
+def named(sources: "Entrants") -> "dict[str, Entrant]":
     """Paths are named as they were typed, and objects by their keys or places."""
     if isinstance(sources, str | Path):
         sources = [sources]
@@ -70,7 +69,7 @@ def named(sources: "Sources") -> "dict[str, Source]":
     }
 
 
-def is_table(source: "Source") -> bool:
+def is_table(source: "Entrant") -> bool:
     return not Path(source).is_dir() if isinstance(source, str | Path) else isinstance(source, Predictions)
 
 

@@ -6,33 +6,33 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
-from firmware_export.outputs import check_output_folder, output_folder
 from lowasc.combine import Combination, Method
 from lowasc.data import Clip, Dataset, load_dataset
-from lowasc.data.evaluation import Labels, evaluate, read_classes
-from lowasc.errors import CheckError, InputError
+from lowasc.data.evaluation import Labels, evaluate
+from lowasc.errors import CheckError, InputError, listed
 from lowasc.fusion.candidates import Outputs, Reading, align, is_table, named
 from lowasc.fusion.result import Ensemble, Figures, FusionResult
 from lowasc.fusion.scoring import Objective
 from lowasc.fusion.search import Budget, Strategy
 from lowasc.fusion.selection import MAX_MEMBERS, Choice, fused, select
 from lowasc.fusion.sizes import Size, Sizes, audited_size, sizes_of
+from lowasc.io.classes import read_classes
+from lowasc.io.outputs import check_output_folder, output_folder
 from lowasc.metrics import macro_accuracy, macro_log_loss
 from lowasc.predictions import Predictions, Values
 from lowasc.progress import note
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
-from lowasc.tables import listed
 
 if TYPE_CHECKING:
-    from lowasc.fusion.candidates import Source, Sources
-    from lowasc.models import Precision
+    from lowasc.fusion.candidates import Entrant, Entrants
+    from lowasc.options import Precision
     from lowasc.system import System
 
 FUSED_TABLE = "validation.output.csv"  # the name that a system gives its own table of these clips
 
 
 def fuse(
-    sources: "Sources",
+    sources: "Entrants",
     *,
     labels: Labels | None = None,
     method: Method = "mean",
@@ -69,7 +69,7 @@ def fuse(
     if max_members < 1:
         raise InputError(f"an ensemble needs at least one member, not {max_members}")
     if output is not None:
-        check_output_folder(Path(output))
+        check_output_folder(Path(output), kind="fusion")
     candidates = named(sources)
     names = list(candidates)
     limits = rules_named(rules or DEFAULT_RULES)
@@ -126,7 +126,7 @@ def fuse(
         front=described(selection.front),
     )
     if output is not None:
-        with output_folder(Path(output)) as folder:
+        with output_folder(Path(output), kind="fusion") as folder:
             result.write_into(folder)
             if system:
                 system.write_into(folder)
@@ -142,7 +142,7 @@ def _check_choices(**options: tuple[str, Any]) -> None:
 
 
 def _open_systems(
-    candidates: "Mapping[str, Source]", rules: Rules, precision: "Precision | None"
+    candidates: "Mapping[str, Entrant]", rules: Rules, precision: "Precision | None"
 ) -> "dict[str, System]":
     sources = {name: source for name, source in candidates.items() if not is_table(source)}
     if not sources:
@@ -197,7 +197,7 @@ def _budget(names: Sequence[str], charges: Sequence[Size], rules: Rules, *, keep
 
 
 def _outputs(
-    candidates: "Mapping[str, Source]",
+    candidates: "Mapping[str, Entrant]",
     systems: "Mapping[str, System]",
     labels: Labels | None,
     options: tuple[Sequence[str] | None, Values, bool],

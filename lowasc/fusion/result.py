@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from lowasc.combine import Combination
 from lowasc.errors import InputError
-from lowasc.versioned import read_versioned
+from lowasc.io.versioned import read_versioned
 
 FORMAT_VERSION = 1
 DESCRIPTION = "fusion.json"

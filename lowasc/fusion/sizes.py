@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lowasc.errors import CheckError, InputError
-from lowasc.names import match_clips, repeated
+from lowasc.errors import CheckError, InputError, listed
+from lowasc.io.tables import Table, parse_number, read_table
+from lowasc.matching import match_clips, repeated
 from lowasc.rules import Rules
-from lowasc.tables import Table, listed, parse_number, read_table
 
 NAME_COLUMNS = ("table", "system", "name", "filename", "file", "output")
 # The units that each column takes, as multiples of a byte or of a MAC. A kilobyte is the larger of the two in use.

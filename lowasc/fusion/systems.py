@@ -9,16 +9,15 @@ import numpy as np
 
 from lowasc.combine import Combination
 from lowasc.data import Clip, check_audio
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
 from lowasc.fusion.selection import fused
-from lowasc.models import Precision
-from lowasc.names import match_clips
+from lowasc.matching import match_clips
+from lowasc.options import Precision
 from lowasc.predictions import Predictions
 from lowasc.progress import note
 from lowasc.rules import Rules
 from lowasc.system import System
 from lowasc.system_format import Part
-from lowasc.tables import listed
 
 _NARROW_TO_WIDE: tuple[Precision, ...] = ("int8", "int16x8", "float16", "float32")
 

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lowasc.combine import softmax
 from lowasc.data import Clip, check_audio, find_clips, segment_name
-from lowasc.errors import InputError
-from lowasc.export.agreement import softmax
+from lowasc.errors import InputError, listed
 from lowasc.features.extraction import Excerpt, as_excerpt, compute_excerpts
-from lowasc.features.workers import map_in_order, worker_count
 from lowasc.inference.predictors import Predictor, open_predictor
+from lowasc.io.workers import map_in_order, worker_count
 from lowasc.predictions import Predictions, check_table_output
 from lowasc.progress import note, progress_bar
-from lowasc.tables import listed
 
 if TYPE_CHECKING:
     from lowasc.system import System

@@ -13,9 +13,9 @@ import numpy as np
 from firmware_export.graph import read_graph
 from firmware_export.metadata import ENTRY_NAME, Metadata
 from lowasc.errors import InputError
-from lowasc.export.interpreter import Interpreter, channels_last
-from lowasc.export.quiet import descriptors_muted
 from lowasc.features import FrontEnd, restore_input
+from lowasc.inference.interpreter import Interpreter, channels_last
+from lowasc.io.quiet import descriptors_muted
 from lowasc.system_format import is_system
 
 if TYPE_CHECKING:

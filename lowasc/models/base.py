@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
-from lowasc.models.catalogue import Precision
+from lowasc.options import Precision
 
 
 def _odd(size: int) -> int:

@@ -3,19 +3,18 @@
 import inspect
 from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from lowasc.errors import InputError
-from lowasc.naming import look_up, split_options
+from lowasc.options import look_up, split_options
 
 if TYPE_CHECKING:
     from lowasc.models.base import Classifier
 
 Shape = tuple[int, int, int]  # channels, bands, frames
-Precision = Literal["float32", "float16", "int8", "int16x8"]
 
 
 class ModelSpec(BaseModel):

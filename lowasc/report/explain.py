@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from firmware_export.outputs import check_output_file, output_file
-from lowasc.audio import audio_seconds
 from lowasc.errors import InputError
+from lowasc.io.audio import audio_seconds
+from lowasc.io.outputs import check_output_file, output_file
 from lowasc.models.segment import SegmentModel
 from lowasc.progress import note
 from lowasc.system import Member, System

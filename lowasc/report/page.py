@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from firmware_export.outputs import check_output_file, output_file
+from lowasc.io.outputs import check_output_file, output_file
 
 _START = '<!doctype html>\n<html lang="en" data-made-by="lowasc report">'
 

@@ -13,7 +13,7 @@ from lowasc.deploy import Emulation
 from lowasc.errors import InputError
 from lowasc.experiments.record import EMULATION, MODEL_FILE, RECORD, Entry, Run
 from lowasc.fusion import FusionResult, is_fusion
-from lowasc.naming import describe_faults
+from lowasc.options import describe_faults
 from lowasc.predictions import Predictions
 from lowasc.progress import progress_bar
 from lowasc.system_format import Epoch, Part, is_system, labels_file, read_description, table_file

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from firmware_export.outputs import output_file
 from lowasc.errors import InputError
-from lowasc.naming import look_up
+from lowasc.io.outputs import output_file
+from lowasc.io.tables import read_text
+from lowasc.matching import plain
+from lowasc.options import look_up
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
 from lowasc.submission.forms import ENERGY_KEYS, FORMS, MAX_ABBREVIATION, MAX_SYSTEMS, Form, form_of
 from lowasc.submission.yaml_text import MAX_YAML_BYTES, YamlError, parse_yaml
-from lowasc.tables import plain, read_text
 
 _EXAMPLES = {
     "input_sampling_rate": "44.1kHz",

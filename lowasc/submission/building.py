@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from firmware_export.outputs import check_output_file, output_file
-from lowasc.audit import Precision
 from lowasc.data import Clip
 from lowasc.data.evaluation import Scores
-from lowasc.errors import CheckError, InputError
+from lowasc.errors import CheckError, InputError, listed
+from lowasc.io.outputs import check_output_file, output_file
+from lowasc.options import Precision
 from lowasc.predictions import Predictions, check_table_output
 from lowasc.progress import note
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
@@ -28,7 +28,6 @@ from lowasc.submission.request import read_request
 from lowasc.submission.shipping import Shipped, ship
 from lowasc.submission.table_checks import expected_names
 from lowasc.submission.validating import validate
-from lowasc.tables import listed
 
 if TYPE_CHECKING:
     from lowasc.submission.entries import Entry

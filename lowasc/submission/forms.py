@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from lowasc.data.scenes import SCENES
-from lowasc.naming import look_up
+from lowasc.options import look_up
 from lowasc.rules import Rules
 
 MAX_SYSTEMS = 4

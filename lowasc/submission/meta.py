@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from lowasc.data.evaluation import Score, Scores
-from lowasc.names import match_classes
+from lowasc.matching import match_classes
 from lowasc.progress import note
 from lowasc.submission.about import About
 from lowasc.submission.forms import MAX_ABBREVIATION, Form

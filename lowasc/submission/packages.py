@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lowasc.errors import InputError
-from lowasc.names import repeated
+from lowasc.matching import repeated
 from lowasc.submission.faults import Fault
 
 MAX_FILES = 10_000

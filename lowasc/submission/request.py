@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from lowasc.data import Clip, find_clips, load_dataset
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
 from lowasc.submission.about import About, read_about
 from lowasc.submission.entries import Model, models_of
 from lowasc.submission.forms import GENERAL_MODEL, Form, form_of
 from lowasc.submission.table_checks import base_names, expected_names
-from lowasc.tables import listed
 
 if TYPE_CHECKING:
     from lowasc.submission.entries import Entry

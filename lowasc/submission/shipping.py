@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lowasc.audit import Precision, Verdict, audit
+from lowasc.audit import Verdict, audit
 from lowasc.data import Clip
 from lowasc.data.evaluation import Scores, evaluate
 from lowasc.errors import CheckError, InputError
-from lowasc.names import match_classes
+from lowasc.matching import match_classes
+from lowasc.options import Precision
 from lowasc.predictions import Predictions
 from lowasc.progress import note
 from lowasc.rules import Rules

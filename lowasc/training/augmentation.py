@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.distributions import Beta
 from torch.nn import functional
 
-from lowasc.audio import read_audio
 from lowasc.data import find_clips
 from lowasc.features import FrontEnd
+from lowasc.io.audio import read_audio
 from lowasc.training import acoustics
 from lowasc.training.task import Task
 

@@ -11,7 +11,8 @@ import torch
 from lowasc.audit import Verdict, audit
 from lowasc.errors import CheckError, InputError
 from lowasc.features import FrontEnd, Normalisation
-from lowasc.models import ModelSpec, Precision, build_classifier
+from lowasc.models import ModelSpec, build_classifier
+from lowasc.options import Precision
 from lowasc.rules import Rules
 from lowasc.system import Member, Samples, System
 from lowasc.training.pruning import prunable_weights
@@ -21,7 +22,7 @@ _WEIGHT_BYTES = {"float32": 4, "float16": 2, "int8": 1, "int16x8": 1}
 _MOST_PRUNED = 0.98
 
 
-class Board(Protocol):
+class FirmwareLimits(Protocol):
     """Limits that only the firmware can show to hold. `lowasc.deploy.Board` is one."""
 
     def faults(self, system: System) -> list[str]: ...
@@ -34,7 +35,7 @@ class Candidate:
     classes: int
     rules: Rules
     precision: Precision | None  # None takes the first of the model's own that fits
-    board: Board | None
+    board: FirmwareLimits | None
 
     def untrained(self) -> System:
         with torch.random.fork_rng(devices=[]):

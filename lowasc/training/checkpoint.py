@@ -14,8 +14,8 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from firmware_export.outputs import output_file
 from lowasc.features import cache_folder
+from lowasc.io.outputs import output_file
 from lowasc.system_format import Epoch
 from lowasc.training.task import Task
 

@@ -8,13 +8,12 @@ from sklearn.linear_model import Lasso, RidgeCV
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
 from lowasc.models import ModelSpec, build_classifier
 from lowasc.models.broad import BroadSystem
 from lowasc.models.gmm import Doubles, assign
 from lowasc.models.svm import SupportVectorMachine, summarise
 from lowasc.progress import note
-from lowasc.tables import listed
 from lowasc.training.mixtures import in_parallel
 from lowasc.training.sampling import measure, spread_evenly
 from lowasc.training.task import Fitted, Task

@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from lowasc.combine import PROBABILITY_FLOOR
 from lowasc.data import Split
-from lowasc.errors import InputError
-from lowasc.names import match_clips
+from lowasc.errors import InputError, listed
+from lowasc.matching import match_clips
 from lowasc.predictions import Predictions
 from lowasc.system import System
-from lowasc.tables import listed
 
 Teacher = str | Path | System | Predictions
 

@@ -8,8 +8,9 @@ from typing import cast
 from numpy.typing import ArrayLike
 
 from lowasc.data import Clip
-from lowasc.models import ModelSpec, Precision
+from lowasc.models import ModelSpec
 from lowasc.models.base import logits_in_batches
+from lowasc.options import Precision
 from lowasc.predictions import Predictions
 from lowasc.system import Member, Samples, System
 from lowasc.system_format import Part, TrainingRecord

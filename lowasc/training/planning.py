@@ -6,10 +6,10 @@ from typing import Any
 
 from lowasc.errors import InputError
 from lowasc.features import FrontEnd, front_end_named
-from lowasc.models import MODELS, ModelSpec, Precision, model_named
-from lowasc.naming import look_up, split_options
+from lowasc.models import MODELS, ModelSpec, model_named
+from lowasc.options import Precision, look_up, split_options
 from lowasc.rules import Rules, rules_named
-from lowasc.training.budget import Board, Candidate, meet_budget, widest_mobile
+from lowasc.training.budget import Candidate, FirmwareLimits, meet_budget, widest_mobile
 from lowasc.training.fitting import FITTERS, is_network
 from lowasc.training.presets import PRESETS, Preset
 from lowasc.training.schedule import Schedule
@@ -43,7 +43,7 @@ def plan_training(
     rules: str | Rules | None = None,
     precision: Precision | None = None,
     prune: bool = False,
-    board: Board | None = None,
+    board: FirmwareLimits | None = None,
 ) -> Plan:
     """Resolve names and presets, without reading audio. Raises CheckError if the model cannot meet the budget."""
     preset, spec = _preset(model)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from lowasc.models import MODELS, Precision
+from lowasc.models import MODELS
+from lowasc.options import Precision
 from lowasc.training.schedule import PLAIN, Schedule
 
 DEFAULT_PRESET = "student"

@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from firmware_export.outputs import check_output_folder
 from lowasc.audit import Verdict, audit
 from lowasc.data import Dataset, Split, check_audio, load_dataset, split_dataset, typical_seconds
 from lowasc.data.evaluation import Scores, evaluate
 from lowasc.errors import InputError
-from lowasc.models import ModelSpec, Precision
+from lowasc.io.outputs import check_output_folder
+from lowasc.models import ModelSpec
 from lowasc.models.catalogue import with_defaults
+from lowasc.options import Precision
 from lowasc.progress import note
 from lowasc.rules import DEFAULT_RULES, NO_RULES, Rules
 from lowasc.system import Member, System
-from lowasc.training.budget import Board
+from lowasc.training.budget import FirmwareLimits
 from lowasc.training.checkpoint import keeping_finished_stages
 from lowasc.training.distillation import Teacher, refuse_seen_test_clips, teacher_log_probabilities
 from lowasc.training.fitting import calibrated_system, fit, is_network
@@ -68,7 +69,7 @@ def train(
     rules: str | Rules | None = None,
     precision: Precision | None = None,
     prune: bool = False,
-    board: Board | None = None,
+    board: FirmwareLimits | None = None,
     output: str | Path | None = None,
 ) -> TrainingResult:
     """Train, calibrate and score one classifier.
@@ -94,7 +95,7 @@ def train(
     if seed < 0:
         raise InputError(f"the seed must not be negative: {seed}")
     if output is not None:
-        check_output_folder(Path(output))
+        check_output_folder(Path(output), kind="system")
     dataset = data if isinstance(data, Dataset) else load_dataset(data)
     split = split_dataset(dataset, fold=fold, all_data=all_data, subset=subset, validation_fraction=validation_fraction)
     origin = None if start_from is None else _origin(start_from, dataset, split)

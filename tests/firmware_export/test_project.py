@@ -6,13 +6,13 @@ import subprocess
 import numpy as np
 import pytest
 
-from firmware_export.emit.self_test import trial_inputs
 from firmware_export.errors import InputError
 from firmware_export.graph import read_graph
 from firmware_export.metadata import Metadata
-from firmware_export.project import make_project
-from firmware_export.run import Job, RunError, build
-from firmware_export.run.application import run_audio
+from firmware_export.project.files import make_project
+from firmware_export.project.running import run_audio
+from firmware_export.project.self_test import trial_inputs
+from firmware_export.run import RunError, Workload, build
 from firmware_export.run.program import STRICT_FLAGS
 from lowasc.features import Normalisation, describe_input, front_end_named
 from tests.firmware_export.audio.projects import noise
@@ -55,7 +55,9 @@ def c_files(project):
 def self_test_report(sources, machine):
     body = "model_self_test(state, (model_self_test_report *)output);"
     with build(sources, machine, sanitize=True, strict=True) as program:
-        return program.run(Job("model.h", "model_state", body, 0, 0, 16), np.zeros((1, 1), np.uint8))[0].view("u4")[0]
+        return program.run(Workload("model.h", "model_state", body, 0, 0, 16), np.zeros((1, 1), np.uint8))[0].view(
+            "u4"
+        )[0]
 
 
 @pytest.fixture(scope="module")
@@ -185,7 +187,7 @@ def test_it_runs_in_exactly_the_ram_reported(require_tools):
                 model_init(state);
                 output[0] = model_push_audio(state, &samples, &count, (model_result *)(output + 8));
                 __asm__ volatile("msr msplim, %0" : : "r"(0));"""
-            return program.run(Job("model.h", "model_state", body, 0, 0, 64), pcm.view(np.uint8))[0][0, 0]
+            return program.run(Workload("model.h", "model_state", body, 0, 0, 64), pcm.view(np.uint8))[0][0, 0]
 
         assert memory.static == 0
         assert run_within(memory.stack) == 1

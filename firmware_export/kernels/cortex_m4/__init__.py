@@ -1,5 +1,6 @@
 """Integer kernels for the DSP extension of the Cortex-M4, M7 and M33."""
 
+from firmware_export.ir.network import Map
 from firmware_export.kernels import portable
 from firmware_export.kernels.cortex_m4.depthwise import convolve_along_time, convolve_depthwise
 from firmware_export.kernels.cortex_m4.elementwise import add, max_pool, multiply
@@ -7,7 +8,6 @@ from firmware_export.kernels.cortex_m4.matrix import convolve
 from firmware_export.kernels.jobs import ConvolutionJob, Kernels, PoolJob, SlicedDenseJob, pooled_afterwards
 from firmware_export.kernels.portable.convolution import convolve_if_sparse
 from firmware_export.kernels.portable.sums import finished_afterwards
-from firmware_export.network import Map
 
 _POOLS = [max_pool, portable.pool]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit
-from firmware_export.fixed_point import Rescale
+from firmware_export.c.unit import Unit
+from firmware_export.ir.fixed_point import Rescale
+from firmware_export.ir.network import Limits
 from firmware_export.kernels.jobs import ConvolutionJob
-from firmware_export.network import Limits
 
 HELPERS = "kernels/cortex_m4/dsp.c"
 REGISTERS = [*(f"r{number}" for number in range(13)), "lr"]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit
+from firmware_export.c.unit import Unit
 from firmware_export.kernels.cortex_m4.assembly import (
     LONGEST_OFFSET,
     REGISTERS,

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit, loops, render, strides_of
+from firmware_export.c.unit import Unit, loops, render, strides_of
+from firmware_export.ir.network import Map
 from firmware_export.kernels.cortex_m4.assembly import HELPERS, Rescaling, add_constant, define, load_constant, saturate
 from firmware_export.kernels.jobs import Code, PoolJob
-from firmware_export.network import Map
 
 
 def max_pool(job: PoolJob, unit: Unit) -> Code | None:

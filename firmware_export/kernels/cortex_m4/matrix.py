@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit, render
+from firmware_export.c.unit import Unit, render
 from firmware_export.kernels.cortex_m4.assembly import (
     LONGEST_OFFSET,
     REGISTERS,

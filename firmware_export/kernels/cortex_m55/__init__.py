@@ -1,5 +1,6 @@
 """Kernels for Helium, the vector extension of the Cortex-M55 and M85."""
 
+from firmware_export.ir.network import Map, Reduce
 from firmware_export.kernels.cortex_m55.depthwise import convolve_depthwise
 from firmware_export.kernels.cortex_m55.elementwise import add, look_up, multiply
 from firmware_export.kernels.cortex_m55.floats import convolve_floats
@@ -7,7 +8,6 @@ from firmware_export.kernels.cortex_m55.matrix import convolve
 from firmware_export.kernels.cortex_m55.pooling import pool, reduce
 from firmware_export.kernels.jobs import ConvolutionJob, Kernels, PoolJob, SlicedDenseJob
 from firmware_export.kernels.portable.sums import finished_afterwards
-from firmware_export.network import Map, Reduce
 
 KERNELS: Kernels = {
     ConvolutionJob: [

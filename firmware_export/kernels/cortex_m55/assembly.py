@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit
+from firmware_export.c.unit import Unit
+from firmware_export.ir.network import Limits, type_limits
 from firmware_export.kernels.cortex_m4 import assembly as scalar
-from firmware_export.network import Limits, type_limits
 
 HELPERS = "kernels/cortex_m55/helium.c"
 VECTOR = 16  # bytes

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit
+from firmware_export.c.unit import Unit
+from firmware_export.ir.network import Map
 from firmware_export.kernels.cortex_m4.elementwise import over_runs, run_length
 from firmware_export.kernels.cortex_m55.assembly import (
     VECTOR,
@@ -15,7 +16,6 @@ from firmware_export.kernels.cortex_m55.assembly import (
     set_to,
 )
 from firmware_export.kernels.jobs import Code
-from firmware_export.network import Map
 
 _PARAMETERS = ("const void *a", "const void *b", "void *out", "int32_t count")
 _SHORTEST_RUN = 4  # elements; on fewer, the call costs what the vectors save

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit
+from firmware_export.c.unit import Unit
 from firmware_export.kernels.cortex_m55 import blocks
 from firmware_export.kernels.cortex_m55.assembly import VECTOR, WORD_REACH, move, repeat, step_over
 from firmware_export.kernels.cortex_m55.finishing import finish_for

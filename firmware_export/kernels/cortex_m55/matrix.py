@@ -6,7 +6,7 @@ padding reads its column where it lies.
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit
+from firmware_export.c.unit import Unit
 from firmware_export.kernels.cortex_m55 import blocks, sparse
 from firmware_export.kernels.cortex_m55.assembly import VECTOR
 from firmware_export.kernels.cortex_m55.finishing import Finish, finish_for

@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit, store
+from firmware_export.c.unit import Unit, store
+from firmware_export.ir.network import Limits, Reduce, Window, type_limits
 from firmware_export.kernels.cortex_m55.assembly import (
     VECTOR,
     clamp_bytes,
@@ -16,7 +17,6 @@ from firmware_export.kernels.cortex_m55.assembly import (
     step_over,
 )
 from firmware_export.kernels.jobs import Code, PoolJob
-from firmware_export.network import Limits, Reduce, Window, type_limits
 
 _MOST_LINES = 10  # that one call folds in
 _LARGEST_MEAN = 2896  # values; up to here, one rounded product divides exactly

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit, render
+from firmware_export.c.unit import Unit, render
 from firmware_export.kernels.cortex_m55 import blocks
 from firmware_export.kernels.cortex_m55.assembly import (
     VECTOR,

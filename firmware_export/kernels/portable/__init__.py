@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit, literal, loops, render, strides_of
+from firmware_export.c.unit import Unit, literal, loops, render, strides_of
+from firmware_export.ir.network import C_TYPES, Copy, Map, Reduce, Scan, Value, Window, type_limits
 from firmware_export.kernels.jobs import Code, ConvolutionJob, Kernels, PoolJob, SlicedDenseJob
 from firmware_export.kernels.portable.convolution import convolve
 from firmware_export.kernels.portable.sums import finished_afterwards
-from firmware_export.network import C_TYPES, Copy, Map, Reduce, Scan, Value, Window, type_limits
 
 
 def _render(template: str, /, **values: object) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit, render
+from firmware_export.c.unit import Unit, render
+from firmware_export.ir.network import C_TYPES
 from firmware_export.kernels.jobs import Code, ConvolutionJob
 from firmware_export.kernels.portable.sums import finisher
-from firmware_export.network import C_TYPES
 
 # Skipping zeros costs more for each remaining weight than a dense loop does, so it has to save this share of the flash.
 LEAST_SPARSE_SAVING = 0.2

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from firmware_export.emit.unit import Unit, render, store
+from firmware_export.c.unit import Unit, render, store
+from firmware_export.ir.network import C_TYPES, Value
 from firmware_export.kernels.jobs import Code, ConvolutionJob, Kernel
-from firmware_export.network import C_TYPES, Value
 
 
 def finisher(job: ConvolutionJob, unit: Unit) -> Callable[[str, str, str], str]:

@@ -10,11 +10,12 @@ from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import scale
 
 from lowasc.data.scenes import THREE_CLASSES
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
+from lowasc.io.tables import read_table
+from lowasc.matching import plain
 from lowasc.models.fcnn import DEFAULT_GROUPS, Groups
 from lowasc.models.gmm import Doubles
 from lowasc.models.svm import summarise
-from lowasc.tables import listed, plain, read_table
 from lowasc.training.sampling import measure, spread_evenly
 from lowasc.training.task import Task
 

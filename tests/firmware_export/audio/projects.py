@@ -6,7 +6,7 @@ import numpy as np
 
 from firmware_export.graph import Graph, Operator, Tensor
 from firmware_export.metadata import Metadata
-from firmware_export.project import make_project
+from firmware_export.project.files import make_project
 from lowasc.features import Normalisation, describe_input
 
 

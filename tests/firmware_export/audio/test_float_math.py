@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from firmware_export.run import Job, build
+from firmware_export.run import Workload, build
 
 
 def test_they_are_within_two_units_of_the_last_place_over_all_floats():
@@ -20,7 +20,7 @@ def test_they_are_within_two_units_of_the_last_place_over_all_floats():
         y[0] = float_exp(x), y[1] = float_log(x), y[2] = x, take_root(y + 2);
     }}"""
     with build({"maths.h": header, "empty.c": "int unused;"}, sanitize=True) as program:
-        records, _ = program.run(Job("maths.h", "int", body, 0, 0, 12 * x.size), x.view(np.uint8)[None])
+        records, _ = program.run(Workload("maths.h", "int", body, 0, 0, 12 * x.size), x.view(np.uint8)[None])
     exponentials, logarithms, roots = records.view(np.float32).reshape(-1, 3).T
     with np.errstate(all="ignore"):
         wide = x.astype(np.float64)

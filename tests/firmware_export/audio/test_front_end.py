@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from firmware_export.project.running import run_audio
 from firmware_export.run import build
-from firmware_export.run.application import run_audio
 from lowasc.features import FrontEnd, front_end_named
 from tests.firmware_export.audio.projects import as_features, noise, passing_project
 

@@ -12,9 +12,9 @@ from tflite_micro.python.tflite_micro import runtime
 from firmware_export.errors import InputError
 from firmware_export.graph import read_graph
 from firmware_export.metadata import Metadata
-from firmware_export.micro import arena_bytes, check_supported, micro_project
-from firmware_export.micro.operators import METHODS
-from firmware_export.run import Job, build
+from firmware_export.project.micro import arena_bytes, check_supported, micro_project
+from firmware_export.project.micro.operators import METHODS
+from firmware_export.run import Workload, build
 from tests.firmware_export.graphs import Model, draw_inputs, run_micro
 from tests.firmware_export.random_graphs import random_model
 
@@ -59,7 +59,7 @@ def test_the_array_is_aligned_after_a_one_byte_object():
     body = """extern const char odd; const unsigned char *volatile address = net_tflite;
         output[0] = (uintptr_t)address % 16 * odd; copy_bytes(output + 1, net_tflite, NET_TFLITE_BYTES);"""
     with build(sources, strict=True) as program:
-        records, _ = program.run(Job("net.h", "int", body, 0, 0, 1 + len(content)), np.zeros((1, 1), np.uint8))
+        records, _ = program.run(Workload("net.h", "int", body, 0, 0, 1 + len(content)), np.zeros((1, 1), np.uint8))
     assert records.tobytes() == b"\0" + content
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from firmware_export.run import Job, RunError, build
+from firmware_export.run import RunError, Workload, build
 from firmware_export.run.cycles import price_instructions
 
 HEADER = "typedef struct { unsigned char bytes[1000]; } probe_state;\nvoid probe(probe_state *state, unsigned loops);"
@@ -30,7 +30,7 @@ void probe(probe_state *state, unsigned loops) {
 }
 """
 TWO_PUSHES = "probe(state, 100000); PUSHED(); probe(state, 300000); PUSHED(); output[0] = input[0] + 1;"
-JOB = Job("probe.h", "probe_state", TWO_PUSHES, 2, 50, 1, ("divide", "count"), ("-DPROFILE",))
+JOB = Workload("probe.h", "probe_state", TWO_PUSHES, 2, 50, 1, ("divide", "count"), ("-DPROFILE",))
 INPUTS = np.arange(3, dtype=np.uint8)[:, None]
 
 

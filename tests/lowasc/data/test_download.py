@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from lowasc.data import load_dataset
 from lowasc.data.archives import Archive
-from lowasc.data.download import Source, download, sources
+from lowasc.data.download import PublicSet, download, sources
 from lowasc.errors import InputError
 
 META = {"set/meta.csv": "filename\tscene_label\naudio/a.wav\tbus\naudio/b.wav\tpark\n"}
@@ -63,7 +63,7 @@ def zipped(files):
 def publish(server, **contents):
     server.files = {f"{name}.zip": zipped(files) for name, files in contents.items()}
     archives = tuple(Archive(name, len(data), hashlib.md5(data).hexdigest()) for name, data in server.files.items())
-    return Source("set", "A set", "For tests only", "Nobody", server.address, archives)
+    return PublicSet("set", "A set", "For tests only", "Nobody", server.address, archives)
 
 
 def test_the_catalogue_is_complete():

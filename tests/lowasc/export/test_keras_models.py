@@ -9,7 +9,7 @@ from lowasc import extras
 from lowasc.audit import audit
 from lowasc.errors import CheckError, InputError
 from lowasc.export import compress, export
-from lowasc.export.interpreter import Interpreter
+from lowasc.inference.interpreter import Interpreter
 from lowasc.rules import rules_with_limits
 from tests.lowasc.export.oracles import operators, run_on_micro
 

@@ -16,8 +16,8 @@ from lowasc.audit import audit
 from lowasc.combine import Combination
 from lowasc.errors import CheckError, InputError
 from lowasc.export import export, exporting
-from lowasc.export.interpreter import Interpreter
 from lowasc.features import restore_input
+from lowasc.inference.interpreter import Interpreter
 from lowasc.models import build_classifier, model_named
 from lowasc.models.gmm import frames_of
 from lowasc.training.mixtures import parameters_of

@@ -11,7 +11,7 @@ import soundfile
 
 from lowasc.errors import InputError
 from lowasc.features import FrontEnd, Normalisation, cache, extract, front_end_named, iterate_features
-from lowasc.features.workers import worker_count
+from lowasc.io.workers import worker_count
 from tests.lowasc.features.signals import mixture, write_clips
 
 FRONT_END = front_end_named("board", clip_seconds=0.25)

@@ -1,0 +1,1 @@
+"""C as text: literals, templates, and the constants and functions of one file."""

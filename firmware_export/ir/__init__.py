@@ -1,0 +1,1 @@
+"""The compiler's form of a model: lowering to it, rewriting it, and planning its schedule and memory."""

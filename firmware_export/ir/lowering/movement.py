@@ -1,0 +1,112 @@
+"""Operators that move values without changing them."""
+
+import itertools
+from collections.abc import Sequence
+
+from firmware_export.ir.lowering.site import Site, require
+from firmware_export.ir.network import Copy, Reshape, Value, Window
+
+RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+_MISFIT = "an output whose shape does not follow from its inputs"
+
+
+def _check_types(*values: Value) -> None:
+    require(len({value.dtype for value in values}) == 1, "tensors of different types")
+
+
+def _along(axis: int, rank: int, before: int) -> tuple[Window, ...]:
+    return tuple(Window(before=before if index == axis else 0) for index in range(rank))
+
+
+def _add_copy(site: Site, shape: Sequence[int], windows: Sequence[Window], fill: float | None = None) -> None:
+    _check_types(site.input(), site.output)
+    order = tuple(range(len(shape)))
+    site.add_shaped(Copy, [site.input()], shape, order=order, windows=[tuple(windows)], fill=fill)
+
+
+def _reshape(site: Site) -> None:
+    _check_types(site.input(), site.output)
+    require(site.input().size == site.output.size, _MISFIT)
+    site.add(Reshape, [site.input()])
+
+
+def _transpose(site: Site) -> None:
+    source, rank = site.input(), len(site.input().shape)
+    _check_types(source, site.output)
+    order = tuple(site.axis(axis, rank) for axis in site.integers(1))
+    require(sorted(order) == list(range(rank)), "an order that is no permutation")
+    site.add_shaped(Copy, [source], [source.shape[axis] for axis in order], order=order, windows=[(Window(),) * rank])
+
+
+def _pad(site: Site) -> None:
+    margins = site.constant(1).reshape(-1, 2).tolist()
+    require(min(map(min, margins)) >= 0, "negative padding")
+    shape = [length + sum(margin) for length, margin in zip(site.input().shape, margins, strict=True)]
+    fill = site.constant(2).astype(site.output.dtype).item() if site.has(2) else site.output.zero_point
+    _add_copy(site, shape, [Window(before=before) for before, _ in margins], fill)
+
+
+def _add_slice(site: Site, ranges: Sequence[range]) -> None:
+    windows = [Window(stride=kept.step if len(kept) > 1 else 1, before=-kept.start) for kept in ranges]
+    _add_copy(site, [len(kept) for kept in ranges], windows)
+
+
+def _slice(site: Site) -> None:
+    bounds = list(zip(site.input().shape, site.integers(1), site.integers(2), strict=True))
+    require(all(0 <= start <= length - max(size, 0) for length, start, size in bounds), "bounds outside the input")
+    _add_slice(site, [range(start, length if size < 0 else start + size) for length, start, size in bounds])
+
+
+def _strided_slice(site: Site) -> None:
+    lengths, ranges = list(site.input().shape), []
+    entries = list(zip(site.integers(1), site.integers(2), site.integers(3), strict=True))
+    for position, (start, stop, step) in enumerate(entries):
+        masks = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+        from_edge, to_edge, ellipsis, new, single = (site.option(f"{mask}_mask") >> position & 1 for mask in masks)
+        if ellipsis:
+            later = len(entries) - position - 1 - (site.option("new_axis_mask") >> position + 1).bit_count()
+            ranges += [range(lengths.pop(0)) for _ in range(len(lengths) - later)]
+        elif not new:
+            stop += start if site.option("offset") else 0
+            indices = range(lengths.pop(0))
+            kept = indices[None if from_edge else start : None if to_edge or single else stop : step]
+            ranges.append(kept[:1] if single else kept)
+    _add_slice(site, [*ranges, *map(range, lengths)])
+
+
+def _concatenate(site: Site) -> None:
+    target, rank = site.output, len(site.output.shape)
+    axis = site.axis(site.option("axis"), rank)
+    parts = [site.input(position) for position in range(len(site.operator.inputs))]
+    if site.operator.name == "PACK":
+        parts = [site.reshaped(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts]
+    _check_types(target, *parts)
+    require(site.option("fused_activation_function", "NONE") == "NONE", "a fused activation")
+    require(target.dtype.kind != "u" or len({(part.scale, part.zero_point) for part in parts}) == 1, "several scales")
+    *starts, total = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    require(all((*part.shape[:axis], total, *part.shape[axis + 1 :]) == target.shape for part in parts), _MISFIT)
+    site.add(Copy, parts, order=tuple(range(rank)), windows=[_along(axis, rank, start) for start in starts])
+
+
+def _split(site: Site) -> None:
+    source_position, axis_position = (1, 0) if site.operator.name == "SPLIT" else (0, 2)
+    source, start = site.input(source_position), 0
+    rank = len(source.shape)
+    axis = site.axis(site.integers(axis_position)[0], rank)
+    for part in map(site.builder.value, site.operator.outputs):
+        _check_types(source, part)
+        require((*part.shape[:axis], source.shape[axis], *part.shape[axis + 1 :]) == source.shape, _MISFIT)
+        site.add(Copy, [source], part, order=tuple(range(rank)), windows=[_along(axis, rank, -start)])
+        start += part.shape[axis]
+    require(start == source.shape[axis], _MISFIT)
+
+
+OPERATORS = {
+    **dict.fromkeys(RESHAPES, _reshape),
+    **dict.fromkeys(("PAD", "PADV2"), _pad),
+    **dict.fromkeys(("CONCATENATION", "PACK"), _concatenate),
+    **dict.fromkeys(("SPLIT", "SPLIT_V"), _split),
+    "TRANSPOSE": _transpose,
+    "SLICE": _slice,
+    "STRIDED_SLICE": _strided_slice,
+}

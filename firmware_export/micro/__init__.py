@@ -1,7 +1,0 @@
-"""The classic route: the .tflite file as an array, for the TFLite Micro runtime."""
-
-from firmware_export.micro.arena import arena_bytes
-from firmware_export.micro.operators import check_supported
-from firmware_export.micro.project import micro_project
-
-__all__ = ["arena_bytes", "check_supported", "micro_project"]

@@ -1,0 +1,83 @@
+"""A project's self-test, whose golden vectors come from running the portable kernels on this computer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from firmware_export.compiler import Port
+from firmware_export.project.application import Application
+from firmware_export.project.running import run_audio
+from firmware_export.run import build
+from firmware_export.run.network import run_built_network
+
+_TRIALS = 2  # loud noise, then noise at a quarter of its size
+_MULTIPLIER = 2654435761
+_MOST_VALUES = 128  # of an output, spread evenly over it
+_UNCHECKED = 3e38
+# As parts of an output's largest magnitude. Processors round floats differently, and after a front end that can
+# move some quantised inputs by a step.
+_FLOAT_TOLERANCE, _AUDIO_TOLERANCE = 1e-3, 0.03
+
+
+@dataclass(frozen=True)
+class _Golden:
+    values: np.ndarray  # (trials, count)
+    stride: int
+    tolerance: float
+
+    @property
+    def count(self) -> int:
+        return self.values.shape[1]
+
+
+def self_test_source(application: Application, sources: dict[str, str], *, exact: bool) -> str:
+    """`exact` says that the network computes in integers alone, so that every processor gives the same bytes."""
+    network = application.network
+    with build(sources) as program:
+        outputs = run_built_network(program, network, [trial_inputs(port) for port in network.inputs]).outputs
+        tolerance = 0 if exact else _FLOAT_TOLERANCE
+        goldens = [_golden(port, cases, tolerance) for port, cases in zip(network.outputs, outputs, strict=True)]
+        if application.takes_audio:
+            heard = run_audio(program, application, trial_audio(application.audio.clip_samples)).outputs
+            goldens.append(_golden(network.outputs[0], heard, _AUDIO_TOLERANCE))
+    scalings = [
+        f"* {_scaling(p)[0]:g}f" if p.dtype.kind == "f" else "* {} + {}".format(*_scaling(p)) for p in network.inputs
+    ]
+    return application.render(
+        "self_test.c", goldens=goldens, scalings=scalings, trials=_TRIALS, multiplier=_MULTIPLIER, unchecked=_UNCHECKED
+    )
+
+
+def trial_inputs(port: Port) -> np.ndarray:
+    """The tensors that the self-test computes for an input: (trials, *its shape)."""
+    factor, offset = _scaling(port)
+    noise = _noise(port.size * _TRIALS).reshape(-1, _TRIALS).T
+    pushed = np.trunc(noise / (1 + 3 * np.arange(_TRIALS))[:, None]) * factor + offset
+    cases = np.empty((_TRIALS, port.size), port.dtype)
+    cases[:, port.split(np.arange(port.size).reshape(port.shape)).ravel().astype(int)] = pushed
+    return cases.reshape(_TRIALS, *port.shape)
+
+
+def _scaling(port: Port) -> tuple[float, int]:
+    """The factor and offset that take noise to a range that suits the input's type."""
+    by_type = {"float32": (1 / 64, 0), "int16": (256, 0), "uint8": (1, 128), "bool": (0, 1)}
+    return by_type.get(port.dtype.name, (1, 0))
+
+
+def _noise(count: int) -> np.ndarray:
+    bits = np.arange(1, count + 1, dtype=np.uint32) * np.uint32(_MULTIPLIER)
+    return ((bits ^ bits >> 15) * np.uint32(_MULTIPLIER) >> 24).astype(np.int32) - 128
+
+
+def trial_audio(samples: int) -> np.ndarray:
+    return (_noise(samples) * 4 + np.arange(samples) % 64 * 64 - 2016).astype(np.int16)[None]
+
+
+def _golden(port: Port, cases: np.ndarray, tolerance: float) -> _Golden:
+    stride = -(-port.size // _MOST_VALUES)
+    values = cases.reshape(len(cases), -1)[:, ::stride].astype(np.float32)
+    finite = np.isfinite(values)
+    allowed = tolerance * float(np.abs(values[finite] - port.zero_point).max(initial=0))
+    if tolerance and port.scale is not None:
+        allowed += 2
+    return _Golden(np.where(finite, values, np.float32(_UNCHECKED)), stride, allowed)

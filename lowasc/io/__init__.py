@@ -1,0 +1,1 @@
+"""Users' files in, results out: audio, tables, arrays, class lists, safe outputs, versioned JSON and workers."""
