@@ -5,6 +5,7 @@ from lowasc.data.clips import Clip, Dataset, Split, segment_name
 from lowasc.data.layouts import find_clips, load_dataset, read_labels
 from lowasc.data.lists import write_labels
 from lowasc.data.splits import split_dataset
+from lowasc.data.understanding import understood
 
 __all__ = [
     "Clip",
@@ -17,5 +18,6 @@ __all__ = [
     "segment_name",
     "split_dataset",
     "typical_seconds",
+    "understood",
     "write_labels",
 ]

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from lowasc.data.clips import Clip
 from lowasc.errors import InputError, listed
+from lowasc.io.tables import is_features_name
 from lowasc.progress import note, progress_bar
 
 ODD_LENGTH_RATIO = 1.5
@@ -18,9 +19,12 @@ _UNKNOWN_LENGTH = 0x7FFF0000  # programs that write WAV to a pipe declare about 
 _LARGEST_OGG_PAGE = 65_307
 
 
-def check_audio(clips: Sequence[Clip], *, note_lengths: bool = True) -> list[float]:
-    """Each clip's duration in seconds. Raises InputError naming the unusable clips, and notes any of odd length."""
-    results = measure_audio(clips)
+def check_audio(clips: Sequence[Clip], *, note_lengths: bool = True, frame_seconds: float = 1.0) -> list[float]:
+    """Each clip's duration in seconds. Raises InputError naming the unusable clips, and notes any of odd length.
+
+    A file of features lasts `frame_seconds` for each of its frames.
+    """
+    results = measure_audio(clips, frame_seconds=frame_seconds)
     if faults := [
         f"{clip.path}: {result}" for clip, result in zip(clips, results, strict=True) if isinstance(result, str)
     ]:
@@ -37,7 +41,7 @@ def check_audio(clips: Sequence[Clip], *, note_lengths: bool = True) -> list[flo
     return durations
 
 
-def measure_audio(clips: Sequence[Clip]) -> list[float | str]:
+def measure_audio(clips: Sequence[Clip], *, frame_seconds: float = 1.0) -> list[float | str]:
     """For each clip, its duration in seconds or the reason why it cannot be used."""
     paths = [str(clip.path) for clip in clips]
     lengths: dict[str, float | str] = {}
@@ -45,7 +49,10 @@ def measure_audio(clips: Sequence[Clip]) -> list[float | str]:
     distinct = dict.fromkeys(paths)
     with progress_bar("Checking audio", len(distinct)) as advance:
         for path in distinct:
-            if (result := _measure_plain_file(path)) is None:
+            if is_features_name(path):
+                lengths[path] = _measure_features(path, frame_seconds)
+                advance(1)
+            elif (result := _measure_plain_file(path)) is None:
                 compressed.append(path)
             else:
                 lengths[path] = result
@@ -91,6 +98,15 @@ def _segment_length(clip: Clip, length: float | str) -> float | str:
     if onset >= length or offset > length + _OFFSET_SLACK:
         return f"lasts {length:g} s, so it has no stretch from {onset:g} to {offset:g} s"
     return min(offset, length) - onset
+
+
+def _measure_features(path: str, frame_seconds: float) -> float | str:
+    from lowasc.io.arrays import open_features
+
+    try:
+        return open_features(path).shape[-1] * frame_seconds
+    except InputError as error:
+        return str(error).removeprefix(f"{path}: ")
 
 
 def _measure_plain_file(path: str) -> float | str | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from lowasc.errors import listed
+from lowasc.io.tables import is_features_name
 from lowasc.matching import class_key
 from lowasc.progress import note
 
@@ -39,6 +40,11 @@ class Clip:
     split: Part | None = None
     onset: float | None = None
     offset: float | None = None
+
+    @property
+    def holds_features(self) -> bool:
+        """Whether the file is a .npy array of features, which stands for the audio that it was made from."""
+        return is_features_name(self.path.name)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from lowasc.data.clips import Clip, Dataset, Part, classes_of, facts_in_name, is_tau_name, with_one_spelling
-from lowasc.data.lists import PARTS, read_list, read_pairs
+from lowasc.data.lists import PARTS, Columns, read_list, read_pairs
 from lowasc.errors import InputError, listed
 from lowasc.io import tables
-from lowasc.io.tables import is_audio_name
+from lowasc.io.tables import is_audio_name, is_clip_name
 from lowasc.matching import class_key, match_clips, repeated
 from lowasc.progress import note
 
@@ -19,19 +19,33 @@ _SUBSET_LIST = re.compile(r"split_?(\d+)")
 _META_NAMES = ("meta", "metadata")
 
 
-def load_dataset(path: str | Path, *, locate: bool = True) -> Dataset:
+def load_dataset(
+    path: str | Path,
+    *,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    locate: bool = True,
+) -> Dataset:
     """Read a TAU folder, a table of file names and labels (or its folder), or class folders. No audio is opened.
 
     `locate=False` is quicker for a caller that does not use the clips' paths.
     """
-    source, clips = _read_source(Path(path), locate=locate)
+    source, clips = _read_source(Path(path), Columns(label_column, group_column, split_column), locate=locate)
     _require_labels(source, clips)
     return Dataset(clips, classes_of(clips), source)
 
 
-def read_labels(path: str | Path, *, locate: bool = True) -> tuple[Clip, ...]:
+def read_labels(
+    path: str | Path,
+    *,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    locate: bool = True,
+) -> tuple[Clip, ...]:
     """The clips of a list or a folder, in order, as `load_dataset` reads them. Labels may be None."""
-    return _read_source(Path(path), locate=locate)[1]
+    return _read_source(Path(path), Columns(label_column, group_column, split_column), locate=locate)[1]
 
 
 def find_clips(sources: str | Path | Iterable[str | Path]) -> tuple[Clip, ...]:
@@ -64,18 +78,18 @@ def subset_lists(folder: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), file) for file in files if (match := _SUBSET_LIST.fullmatch(file.stem))))
 
 
-def _read_source(path: Path, *, locate: bool = True) -> tuple[Path, tuple[Clip, ...]]:
+def _read_source(path: Path, columns: Columns, *, locate: bool = True) -> tuple[Path, tuple[Clip, ...]]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():
-        if is_audio_name(path.name):
+        if is_clip_name(path.name):
             raise InputError(f"{path}: is one audio file; give a data set's folder, or its table of labels")
         if path.name == "meta.csv" and (path.parent / "evaluation_setup").is_dir():
-            return _read_source(path.parent)
-        return path, read_list(path, locate=locate)
+            return _read_source(path.parent, columns)
+        return path, read_list(path, columns, locate=locate)
     if path.name in ("audio", "evaluation_setup") and (path.parent / "evaluation_setup").is_dir():
         path = path.parent
-    if clips := _read_split_lists(path) or _read_only_table(path):
+    if clips := _read_split_lists(path) or _read_only_table(path, columns):
         return path, clips
     folders = _folders_in(path)
     inside = [folder for folder in folders if _holds_lists(folder)]
@@ -84,7 +98,7 @@ def _read_source(path: Path, *, locate: bool = True) -> tuple[Path, tuple[Clip, 
     if len(inside) > 1:
         raise InputError(f"{path}: holds several data sets; give one of {listed([folder.name for folder in inside])}")
     if inside or len(folders) == 1:
-        return _read_source((inside or folders)[0])
+        return _read_source((inside or folders)[0], columns)
     return path, _read_class_folders(path)
 
 
@@ -162,13 +176,13 @@ def _merge(known: tuple[Clip, ...], more: tuple[Clip, ...], source: Path) -> tup
     return tuple(merged)
 
 
-def _read_only_table(folder: Path) -> tuple[Clip, ...]:
+def _read_only_table(folder: Path, columns: Columns) -> tuple[Clip, ...]:
     """The clips of the folder's one table of file names and labels. Other tables, such as credits, are passed over."""
     files = [file for inner in ("", *_META_NAMES) for file in _tables_in(folder / inner)]
     files = [file for file in files if file.stem.lower() in _META_NAMES] or [f for f in files if _may_hold_labels(f)]
     if len(files) > 1:
         raise InputError(f"{folder}: holds several tables of labels; give one of {listed(files)}")
-    return read_list(files[0]) if files else ()
+    return read_list(files[0], columns) if files else ()
 
 
 def _may_hold_labels(file: Path) -> bool:
@@ -177,7 +191,7 @@ def _may_hold_labels(file: Path) -> bool:
     except InputError:
         with file.open("rb") as stream:  # a faulty table that names audio is chosen, so that its fault gets named
             start = stream.read(4096).replace(b"\0", b"").lower()
-        return file.suffix.lower() != ".txt" and any(suffix.encode() in start for suffix in tables.AUDIO_SUFFIXES)
+        return file.suffix.lower() != ".txt" and any(suffix.encode() in start for suffix in tables.CLIP_SUFFIXES)
     if not table.header:
         return table.width == 2 and table.first_line == 1
     # An output table has labels too, and a number for each of them.
@@ -230,7 +244,9 @@ def _require_labels(source: Path, clips: Sequence[Clip]) -> None:
 
 def _audio_names(folder: Path) -> list[str]:
     """The audio files at any depth, in natural order, so that 2.wav comes before 10.wav."""
-    return sorted(_walk(str(folder), "", frozenset()), key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    names = list(_walk(str(folder), "", frozenset()))
+    names = list(filter(is_audio_name, names)) or names  # arrays beside audio are somebody's cache
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
 
 
 def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
@@ -242,7 +258,7 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
     for entry in visible:
         if entry.is_dir():
             yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-        elif is_audio_name(entry.name):
+        elif is_clip_name(entry.name):
             yield prefix + entry.name
 
 

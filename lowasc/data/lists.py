@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +19,7 @@ from lowasc.matching import class_key, plain, repeated
 from lowasc.progress import note
 
 PARTS: dict[str, Part] = {
-    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("train", "training", "development"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation"), "validation"),
     **dict.fromkeys(("test", "testing", "eval", "evaluate", "evaluation"), "test"),
 }
@@ -30,7 +31,7 @@ COLUMNS = {
     ),
     "device": ("device", "device_id", "source_label"),
     "fold": ("fold",),
-    "split": ("split",),
+    "split": ("split", "part", "set", "subset", "partition"),
     "onset": ("onset", "event_onset", "start", "start_time", "begin", "begin_time"),
     "offset": ("offset", "event_offset", "end", "end_time", "stop"),
     "duration": ("duration",),
@@ -41,6 +42,15 @@ _SECONDS_UNITS = ("", "s", "(s)", "[s]", "sec", "(sec)", "seconds", "(seconds)")
 _FRAGMENT = re.compile(r"(.+)#t=([\d.e+-]+),([\d.e+-]+)", re.DOTALL)
 _NO_VALUE = frozenset(("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "-", "?"))
 _Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that the user named."""
+
+    label: str | None = None
+    group: str | None = None
+    split: str | None = None
 
 
 @contextmanager
@@ -56,13 +66,15 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def read_list(path: Path, *, splits: Mapping[str, Part] | Part | None = None, locate: bool = True) -> tuple[Clip, ...]:
+def read_list(
+    path: Path, columns: Columns | None = None, *, splits: Mapping[str, Part] | Part | None = None, locate: bool = True
+) -> tuple[Clip, ...]:
     """The clips of one list, in its order. `splits` gives the split of them all, or of each by name.
 
     Without `locate`, which takes a third of the time, every clip has the list's own path.
     """
     table = tables.read_table(path)
-    names, cells = _read_cells(table)
+    names, cells = _read_cells(table, columns)
     labels = _parse(table, cells["label"], str)
     facts = list(map(facts_in_name, names))
     spellings: dict[str, str] = {}  # a group spelt in two ways would leak
@@ -111,9 +123,10 @@ def write_labels(path: str | Path, clips: Iterable[Clip]) -> None:
         tables.write_rows(draft, chain([_WRITTEN_COLUMNS], rows))
 
 
-def _read_cells(table: Table) -> tuple[list[str], dict[str, list[str]]]:
+def _read_cells(table: Table, named: Columns | None = None) -> tuple[list[str], dict[str, list[str]]]:
     """The file names, and the cells of each role: all empty where the list has no such column."""
-    places = {role: place for role, place in _find_columns(table).items() if place not in (None, table.file_column)}
+    found = _find_columns(table) | {role: table.find([n]) for role, n in vars(named or Columns()).items() if n}
+    places = {role: place for role, place in found.items() if place not in (None, table.file_column)}
     columns = table.columns([table.file_column, *(place for place in places.values() if place is not None)])
     names = [name.replace("\\", "/") for name in columns[table.file_column]]
     if not names:

@@ -29,6 +29,12 @@ def audio_seconds(path: str | Path) -> float:
         return file.frames / file.samplerate
 
 
+def audio_rate(path: str | Path) -> int:
+    """The file's own sample rate."""
+    with _opened(path) as file:
+        return file.samplerate
+
+
 def read_audio(
     path: str | Path,
     *,

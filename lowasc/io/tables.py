@@ -14,6 +14,7 @@ from lowasc.errors import InputError
 from lowasc.matching import plain
 
 AUDIO_SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64")
+CLIP_SUFFIXES = (*AUDIO_SUFFIXES, ".npy")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 FILE_COLUMNS = (
     *("filename", "filename_audio", "audio_filename", "slice_file_name", "filenames", "file", "files", "fname"),
@@ -205,6 +206,15 @@ def is_audio_name(name: str) -> bool:
     return name.lower().endswith(AUDIO_SUFFIXES)
 
 
+def is_features_name(name: str) -> bool:
+    return name.lower().endswith(".npy")
+
+
+def is_clip_name(name: str) -> bool:
+    """Whether a file of this name holds audio, or features that stand for it."""
+    return name.lower().endswith(CLIP_SUFFIXES)
+
+
 def _find_start(rows: Sequence[list[str]], key_columns: Sequence[str]) -> tuple[int, int, bool] | None:
     """The row at which the table starts, its column of file names, and whether that row is a header."""
     first_clip = next((index for index, cells in enumerate(rows) if _audio_column(cells) is not None), len(rows))
@@ -240,7 +250,7 @@ def _split_line(line: str) -> tuple[str, list[str]]:
     """The line's separator and cells. A tab wins, since names may hold the other separators unquoted."""
     bare = re.sub(r'"[^"]*"', "", line)
     separator = "\t" if "\t" in bare else max(_SEPARATORS, key=bare.count)
-    if is_audio_name(bare.strip()) and bare.count(separator) == bare.count(", ") == 1 and "." not in bare.split(",")[0]:
+    if is_clip_name(bare.strip()) and bare.count(separator) == bare.count(", ") == 1 and "." not in bare.split(",")[0]:
         separator = "\t"  # "rain, heavy.wav" in a bare list of names
     try:
         return separator, [cell.strip() for cell in next(_reader([line], separator), [])]
@@ -249,7 +259,7 @@ def _split_line(line: str) -> tuple[str, list[str]]:
 
 
 def _audio_column(cells: Sequence[str]) -> int | None:
-    return next((index for index, cell in enumerate(cells) if is_audio_name(cell.strip().partition("#t=")[0])), None)
+    return next((index for index, cell in enumerate(cells) if is_clip_name(cell.strip().partition("#t=")[0])), None)
 
 
 def _first_of(keys: Sequence[str], cells: list[str]) -> int | None:
