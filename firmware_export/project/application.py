@@ -5,65 +5,19 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from firmware_export.errors import InputError
-from firmware_export.metadata import InputDescription, MelTables, Metadata
-from firmware_export.project.audio_tables import constant_tables, work_floats
-from firmware_export.project.rendering import render
+from firmware_export.metadata import MelTables, Metadata
+from firmware_export.project.front_end import Feed, FrontEndCode
+from firmware_export.project.rendering import render_project
 
 if TYPE_CHECKING:
-    from firmware_export.compiler import CompiledNetwork, Port
+    from firmware_export.compiler import CompiledNetwork
 
 MOST_OVERLAPPING_CLIPS = 64
 _LONGEST_PERIOD = 2**30  # samples, which C counts in 32 bits
-
-
-@dataclass(frozen=True, eq=False)
-class Feed:
-    """How frames of features, each (channels, bands), become the steps of one of the network's inputs."""
-
-    port: "Port"
-    description: InputDescription
-
-    def __post_init__(self) -> None:
-        channels, bands = self.description.mean.shape
-        tables = self.description.tables
-        fits = self.port.step_size % self.values == 0 and (tables is None or tables.shape[2] == self.frames)
-        if not fits:
-            frames = f" and {tables.shape[2]} frames" if tables else ""
-            raise InputError(
-                f"its input of shape {list(self.port.shape)}, with time on axis {self.port.time_axis}, does not fit "
-                f"features of {channels} channel(s), {bands} bands{frames}"
-            )
-        if self.port.dtype.kind != "f" and self.port.scale is None:
-            raise InputError(f"its input is {self.port.dtype} without a scale, so it cannot take features")
-
-    @property
-    def values(self) -> int:
-        return self.description.mean.size
-
-    @property
-    def frames(self) -> int:
-        return self.port.size // self.values
-
-    @property
-    def frames_per_step(self) -> int:
-        """More than 1 for an input that holds its frames one after another on a single axis."""
-        return self.port.step_size // self.values
-
-    @property
-    def channels_last(self) -> bool:
-        channels, bands = self.description.mean.shape
-        lengths = [length for axis, length in enumerate(self.port.shape) if axis != self.port.time_axis and length > 1]
-        return channels == bands or lengths != [channels, bands]
-
-    @property
-    def gains(self) -> np.ndarray:
-        """What multiplies `features - mean` to give the input, in its own steps if it is quantised."""
-        return (1 / (self.description.deviation.astype(np.float64) * (self.port.scale or 1))).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,23 +45,18 @@ class Application:
             if not shortest <= self.decision_seconds <= longest:
                 raise InputError(f"decisions can come every {shortest:.4g} to {longest:.0f} s")
 
-    @property
-    def feeds(self) -> list[Feed]:
-        return [Feed(*pair) for pair in zip(self.network.inputs, self.metadata.inputs, strict=False)]
+    @cached_property
+    def front_end(self) -> FrontEndCode:
+        feeds = tuple(Feed(*pair) for pair in zip(self.network.inputs, self.metadata.inputs, strict=False))
+        return FrontEndCode(self.network.prefix, self.network.target, feeds, self.gain_db)
 
     @property
-    def front_ends(self) -> list[MelTables]:
-        return [description.tables for description in self.metadata.inputs if description.tables]
+    def feeds(self) -> tuple[Feed, ...]:
+        return self.front_end.feeds
 
     @property
     def why_not_audio(self) -> str | None:
-        if not self.metadata.inputs:
-            return "the model names no front end"
-        if len(self.front_ends) < len(self.metadata.inputs):
-            return "the C computes only mono log-mel and MFCC"
-        if len({(item.sample_rate, item.clip_samples, item.fill, item.cut) for item in self.front_ends}) > 1:
-            return "its front ends differ in sample rate or clip length"
-        return None
+        return self.front_end.why_not_audio
 
     @property
     def takes_audio(self) -> bool:
@@ -116,7 +65,7 @@ class Application:
     @property
     def audio(self) -> MelTables:
         """A front end, for the sample rate and clip length that all share."""
-        return self.front_ends[0]
+        return self.front_end.tables[0]
 
     @property
     def decision_samples(self) -> int:
@@ -129,30 +78,19 @@ class Application:
         return math.ceil(self.audio.clip_samples / self.decision_samples) if self.takes_audio else 1
 
     @property
-    def spectrum_floats(self) -> int:
-        return max(map(work_floats, self.front_ends))
-
-    @property
-    def feature_floats(self) -> int:
-        return max(max(len(tables.filters), math.prod(tables.shape[:2])) for tables in self.front_ends)
-
-    @property
     def state_type(self) -> str:
         return f"{self.network.prefix}_{'state' if self.metadata.inputs else 'network_state'}"
 
     def render(self, template: str, **values: object) -> str:
-        prefix = self.network.prefix
-        return render(
+        return render_project(
             template,
+            self.network.prefix,
             app=self,
-            p=prefix,
-            P=prefix.upper(),
             network=self.network,
             classes=self.metadata.classes,
             labels=label_names(self.metadata.classes),
             feeds=self.feeds,
-            front_ends=self.front_ends if self.takes_audio else [],
-            constant_tables=constant_tables,
+            front_ends=self.feeds if self.takes_audio else (),
             **values,
         )
 

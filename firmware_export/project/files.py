@@ -61,6 +61,7 @@ def make_project(
         }
     sources[f"{prefix}.h"] = application.render("application.h", self_test=self_test)
     sources[f"{prefix}.c"] = application.render("application.c")
+    sources |= application.front_end.sources()
     if self_test:
         exact = all(tensor.dtype.kind != "f" for tensor in graph.tensors)
         sources[f"{prefix}_self_test.c"] = self_test_source(application, sources, exact=exact)

@@ -8,13 +8,17 @@ import jinja2
 import numpy as np
 
 from firmware_export.c.unit import initialiser, literal
-from firmware_export.project.audio_tables import has_fast_fft
 
 _KERNELS = Path(__file__).parents[1]
 
 
 def render(template: str, **values: object) -> str:
     return _environment().get_template(f"{template}.j2").render(**values)
+
+
+def render_project(template: str, prefix: str, /, **values: object) -> str:
+    """Fill in one of templates/, which sees the prefix as `p` and its capitals as `P`."""
+    return render(template, p=prefix, P=prefix.upper(), **values)
 
 
 def c_string(text: str) -> str:
@@ -37,6 +41,5 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(c_string=c_string, c_float=c_float, c_values=initialiser)
-    environment.globals.update(kernel=lambda name: (_KERNELS / name).read_text(encoding="utf-8"), limits=np.iinfo)
-    environment.tests.update(fast_fft=has_fast_fft)
+    environment.globals.update(kernel=lambda name: (_KERNELS / name).read_text(encoding="utf-8"))
     return environment
