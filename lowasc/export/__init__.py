@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from lowasc.export.agreement import Agreement
-from lowasc.export.exporting import ExportResult, export
+from lowasc.export.exporting import ExportResult, export, system_file
 
 if TYPE_CHECKING:
     from lowasc.export.compression import CompressResult, compress
 
-__all__ = ["Agreement", "CompressResult", "ExportResult", "compress", "export"]
+__all__ = ["Agreement", "CompressResult", "ExportResult", "compress", "export", "system_file"]
 
 
 def __getattr__(name: str) -> object:

@@ -13,7 +13,7 @@ from lowasc.audit.counting import WIDTHS
 from lowasc.combine import softmax
 from lowasc.errors import CheckError, InputError
 from lowasc.export.draft import is_export
-from lowasc.export.examples import DEFAULT_FEATURES, Data, DataOptions, Examples, holds_arrays, load_data
+from lowasc.export.examples import DEFAULT_FEATURES, Data, DataOptions, ExampleSet, holds_arrays, load_data
 from lowasc.export.exporting import ExportResult, check_precision, convert, write
 from lowasc.export.from_keras import input_shapes, keras_source, run_keras
 from lowasc.export.keras_files import KerasModel, load_keras
@@ -30,7 +30,7 @@ _SCORED_EXAMPLES = 2000
 
 
 @dataclass(frozen=True)
-class Score:
+class HeldOutScore:
     """Macro averages on the examples that tuning held out."""
 
     accuracy: float
@@ -44,8 +44,8 @@ class CompressResult:
     dense_bytes: int  # what the rules would have charged in the same precision, without pruning
     sparsity: float  # the share of zeros in the dense and convolution kernels
     stages: tuple[str, ...]
-    before: Score  # of the source
-    after: Score  # of the written file
+    before: HeldOutScore  # of the source
+    after: HeldOutScore  # of the written file
 
 
 def compress(
@@ -72,7 +72,7 @@ def compress(
     """
     name, output, rules = str(model), Path(output), rules_named(rules)
     _check_options(precision, sparsity, clusters, epochs, learning_rate)
-    check_output_file(output, ours=is_export)
+    check_output_file(output, ours=is_export, inputs=[model, data])
     original = load_keras(Path(model))
     if not holds_arrays(Path(data)):
         features = features or DEFAULT_FEATURES  # no guess: the model is tuned on these
@@ -179,11 +179,13 @@ def _audit(content: bytes, rules: Rules, *, count_zeros: bool = False) -> Verdic
         return audit(file, rules=rules, count_zeros=count_zeros)
 
 
-def _score(examples: Examples, run: Callable[[list[np.ndarray]], list[np.ndarray]], *, logits: bool) -> Score:
+def _score(examples: ExampleSet, run: Callable[[list[np.ndarray]], list[np.ndarray]], *, logits: bool) -> HeldOutScore:
     assert examples.targets is not None
     rows = np.arange(examples.count)[:: math.ceil(examples.count / _SCORED_EXAMPLES)]
     outputs = np.concatenate(
         [run(examples.take(batch))[0] for batch in np.array_split(rows, math.ceil(len(rows) / 64))]
     )
     probabilities = softmax(outputs) if logits else outputs.astype(np.float64)
-    return Score(*(float(metric(probabilities, examples.targets[rows])) for metric in (macro_accuracy, macro_log_loss)))
+    return HeldOutScore(
+        *(float(metric(probabilities, examples.targets[rows])) for metric in (macro_accuracy, macro_log_loss))
+    )

@@ -36,7 +36,7 @@ class DataOptions:
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class ExampleSet:
     count: int
     take: Callable[[np.ndarray], list[np.ndarray]]  # indices to one float32 array for each input
     targets: np.ndarray | None = None  # class indices
@@ -47,8 +47,8 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    train: Examples | None  # None if the user gave no data
-    held_out: Examples
+    train: ExampleSet | None  # None if the user gave no data
+    held_out: ExampleSet
     held_out_kind: str
     metadata: Metadata | None = None
     notes: tuple[str, ...] = ()
@@ -70,7 +70,7 @@ def load_data(options: DataOptions, shapes: Sequence[Shape], *, model: str) -> D
         raise InputError(f"{model}: takes {_listed(shapes)}; fix the free axes by giving examples with --calibration")
     generator = np.random.default_rng(0)
     noise = [generator.standard_normal((RANDOM_PROBES, *(size or 1 for size in shape)), np.float32) for shape in shapes]
-    return Data(None, Examples(RANDOM_PROBES, lambda rows: [array[rows] for array in noise]), "random inputs")
+    return Data(None, ExampleSet(RANDOM_PROBES, lambda rows: [array[rows] for array in noise]), "random inputs")
 
 
 def holds_arrays(path: Path) -> bool:
@@ -101,14 +101,14 @@ def _from_arrays(path: Path, shapes: Sequence[Shape]) -> Data:
     if any(len(array) != count for array in (*arrays, *([] if targets is None else [targets]))):
         raise InputError(f"{path}: its arrays hold different numbers of examples")
 
-    def part(rows: np.ndarray) -> Examples:
+    def part(rows: np.ndarray) -> ExampleSet:
         def take(indices: np.ndarray) -> list[np.ndarray]:
             taken = [np.asarray(array[rows[indices]], np.float32) for array in arrays]
             if not all(np.isfinite(array).all() for array in taken):
                 raise InputError(f"{path}: holds NaN or infinite values")
             return taken
 
-        return Examples(len(rows), take, None if targets is None else targets[rows])
+        return ExampleSet(len(rows), take, None if targets is None else targets[rows])
 
     order, held = np.random.default_rng(0).permutation(count), int(_HELD_OUT_SHARE * count)
     if held == 0:
@@ -147,10 +147,10 @@ def _from_dataset(path: Path, options: DataOptions, shapes: Sequence[Shape]) -> 
     else:
         scaling = Normalisation(np.zeros(front_end.shape[:2], np.float32), np.ones(front_end.shape[:2], np.float32))
 
-    def part(clips: Sequence[Clip]) -> Examples:
+    def part(clips: Sequence[Clip]) -> ExampleSet:
         features = extract(front_end, clips)
         targets = np.array([dataset.classes.index(str(clip.label)) for clip in clips])
-        return Examples(
+        return ExampleSet(
             len(clips), lambda rows: [np.einsum(f"ncbt->n{layout}", scaling.apply(features[rows]))], targets
         )
 

@@ -42,6 +42,11 @@ class ExportResult:
     agreement: Agreement
     notes: tuple[str, ...]
 
+    @property
+    def summary(self) -> str:
+        examples = f"{self.agreement.examples} {self.agreement.kind}"
+        return f"as {self.precision}, it gives the system's label on {self.agreement.same_label:.1%} of {examples}"
+
 
 def export(
     source: "str | Path | System",
@@ -60,7 +65,7 @@ def export(
     `features` and `standardise` say how a data set becomes an outside model's inputs; `fold` is its test fold.
     """
     check_precision(precision)
-    check_output_file(Path(output), ours=is_export)
+    check_output_file(Path(output), ours=is_export, inputs=[source, calibration])
     options = DataOptions(None if calibration is None else Path(calibration), features, standardise, fold)
     if isinstance(source, str | Path) and not Path(source).is_dir():
         precision = precision or "float16"
@@ -74,6 +79,25 @@ def export(
         precision = precision or system.precision
         opened = system_source(system, name=name, precision=precision, options=options)
     return write(*convert(opened, precision=precision, output=Path(output)))
+
+
+def system_file(
+    source: "str | Path | System", *, precision: Precision | None = None, float16: bool = True
+) -> tuple[bytes, ExportResult]:
+    """A system's checked .tflite file for a device, which is not written.
+
+    By default it is int8, or floating point where no member has an integer form: float32 unless `float16` may be used.
+    """
+    from lowasc.export.from_system import system_source
+    from lowasc.system import System
+
+    check_precision(precision)
+    system, name = (source, "the system") if isinstance(source, System) else (System.load(source), str(source))
+    if precision is None and any("int8" in member.classifier.precisions for member in system.members):
+        precision = "int8"
+    precision = precision or (system.precision if float16 else "float32")
+    opened = system_source(system, name=name, precision=precision, options=DataOptions(None))
+    return convert(opened, precision=precision, output=Path())
 
 
 def convert(source: Source, *, precision: Precision, output: Path) -> tuple[bytes, ExportResult]:
@@ -170,7 +194,9 @@ def _in_precision(source: Source, precision: Precision) -> Draft:
             draft.rename(operator.outputs[0], KEEP_FLOAT + draft.name(operator.outputs[0]))
     with converting(source.name):
         bits: Literal[8, 16] = 8 if precision == "int8" else 16
-        return to_integers(draft, source.calibration or [], bits=bits, float_inputs=bool(source.float_members))
+        return to_integers(
+            draft, source.calibration or [], bits=bits, float_inputs=bool(source.float_members), recall=source.ranges
+        )
 
 
 def _run(source: Source, content: bytes) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ import tensorflow_model_optimization as tfmot
 import tf_keras
 
 from lowasc.errors import InputError
-from lowasc.export.examples import Examples
+from lowasc.export.examples import ExampleSet
 from lowasc.export.keras_files import KerasModel
 from lowasc.export.keras_rebuilding import Layer, strip_wrappers
 from lowasc.export.quiet import converting
@@ -53,7 +53,7 @@ def layers_to_prune(model: KerasModel, zeros: int) -> list[Layer]:
 @dataclass(frozen=True)
 class Tuner:
     name: str
-    examples: Examples
+    examples: ExampleSet
     from_logits: bool
     epochs: int
     learning_rate: float

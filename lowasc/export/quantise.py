@@ -1,6 +1,6 @@
 """A float32 graph in fewer bits: float16 constants, or integers throughout by ai-edge-quantizer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -45,14 +45,19 @@ def _halved(values: np.ndarray | None) -> np.ndarray | None:
 
 
 def to_integers(
-    draft: Draft, calibration: Sequence[np.ndarray], *, bits: Literal[8, 16], float_inputs: bool = False
+    draft: Draft,
+    calibration: Sequence[np.ndarray],
+    *,
+    bits: Literal[8, 16],
+    float_inputs: bool = False,
+    recall: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Draft:
     """Give int8 weights by output channel, and activations of `bits` over the ranges seen on `calibration`."""
     from ai_edge_quantizer import Quantizer
     from ai_edge_quantizer.qtyping import TFLOperationName
 
     _separate_constants(draft)
-    ranges = _activation_ranges(draft, calibration)
+    ranges = _activation_ranges(draft, calibration, recall)
     ranges |= _weight_ranges(draft, ranges, bits=bits)
     quantiser = Quantizer(bytearray(draft.to_bytes()))
     quantiser.add_static_config(f"^(?!{KEEP_FLOAT})", TFLOperationName.ALL_SUPPORTED, bits, 8)
@@ -72,7 +77,9 @@ def _separate_constants(draft: Draft) -> None:
         draft.rename(index, f"{draft.name(index)[:60]}:{index}")
 
 
-def _activation_ranges(draft: Draft, calibration: Sequence[np.ndarray]) -> Ranges:
+def _activation_ranges(
+    draft: Draft, calibration: Sequence[np.ndarray], recall: Callable[[np.ndarray], np.ndarray] | None
+) -> Ranges:
     """The extremes over all examples. The quantiser's own moving average would clip the loudest clips."""
     probe = Draft(draft.to_bytes())
     made = (tensor for operator in probe.operators for tensor in operator.outputs)
@@ -81,6 +88,7 @@ def _activation_ranges(draft: Draft, calibration: Sequence[np.ndarray]) -> Range
     extremes = np.array([[(values.min(), values.max()) for values in example] for example in examples])
     if not np.isfinite(extremes).all():
         raise InputError("the model gives NaN or infinite values on the calibration data")
+    extremes = recall(extremes)[None] if recall else extremes
     return {
         probe.name(tensor): {
             "min": np.full([1] * len(probe.shape(tensor)), extremes[:, place, 0].min()),

@@ -26,6 +26,8 @@ class Source:
     metadata: Metadata | None = None  # a file that has it gives logits
     float_members: tuple[int, ...] = ()  # the members that integers would ruin
     notes: tuple[str, ...] = ()
+    # For synthetic `calibration`: takes each tensor's (examples, tensors, 2) extremes on it to those on real clips.
+    ranges: Callable[[np.ndarray], np.ndarray] | None = None
 
     @property
     def is_ensemble(self) -> bool:

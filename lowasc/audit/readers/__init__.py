@@ -3,10 +3,8 @@
 import os
 from pathlib import Path
 
-from lowasc.audit.inventory import Inventory
+from lowasc.audit.inventory import Inventory, Shape
 from lowasc.errors import InputError
-
-Shape = tuple[int, ...]
 
 
 def read_inventory(model: object, input_shape: Shape | None) -> Inventory:

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from firmware_export.model_files import MAX_FILE_BYTES, is_tflite, unpacking_limit
-from lowasc.audit.inventory import Inventory
-from lowasc.audit.readers import Shape
+from lowasc.audit.inventory import Inventory, Shape
 from lowasc.audit.readers.isolation import damage_as_input_error, run_isolated
 from lowasc.errors import InputError
 

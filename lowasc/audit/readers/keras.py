@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from lowasc.audit.counting import stored_bytes
-from lowasc.audit.inventory import Inventory, Official, Role, Weights
-from lowasc.audit.readers import Shape
+from lowasc.audit.inventory import Inventory, Official, Role, Shape, Weights
 from lowasc.audit.readers.keras_graph import layers_of, trace
 from lowasc.audit.readers.keras_layers import FRONT_END, Config
 from lowasc.audit.readers.named_tensors import layers_without_graph

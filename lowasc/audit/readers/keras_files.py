@@ -13,8 +13,7 @@ import h5py
 import numpy as np
 
 from firmware_export.model_files import unpacking_limit
-from lowasc.audit.inventory import Inventory
-from lowasc.audit.readers import Shape
+from lowasc.audit.inventory import Inventory, Shape
 from lowasc.audit.readers.keras import Variables, keras_inventory, variable_name
 from lowasc.audit.readers.keras_graph import layers_of, name_of
 from lowasc.audit.readers.keras_layers import Config, kind_of

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from lowasc.audit.flow import Flow, Step
-from lowasc.audit.readers import Shape
+from lowasc.audit.inventory import Shape
 from lowasc.audit.readers.keras_layers import ELEMENTWISE, SAME_SHAPE, Config, cost_of, kind_of
 from lowasc.errors import InputError
 

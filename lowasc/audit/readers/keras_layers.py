@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lowasc.audit.readers import Shape
+from lowasc.audit.inventory import Shape
 
 Config = dict[str, Any]
 

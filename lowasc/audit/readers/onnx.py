@@ -14,8 +14,7 @@ from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_t
 
 from firmware_export.model_files import unpacking_limit
 from lowasc.audit.flow import Flow, Step, batch_notes, declared_batch
-from lowasc.audit.inventory import Inventory, Layer, Role, Weights, largest, total
-from lowasc.audit.readers import Shape
+from lowasc.audit.inventory import Inventory, Layer, Role, Shape, Weights, largest, total
 from lowasc.audit.readers.onnx_operators import IN_PLACE, attribute, data_operands, macs_of, zero_points
 from lowasc.errors import InputError
 

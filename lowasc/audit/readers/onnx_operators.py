@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from lowasc.audit.readers import Shape
+from lowasc.audit.inventory import Shape
 
 _IN_PLACE = """
     Add BatchNormalization Clip Div Dropout Elu Flatten Gelu HardSigmoid HardSwish Identity LeakyRelu Mul PRelu Relu

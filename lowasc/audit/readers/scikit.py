@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lowasc.audit.inventory import Inventory, Layer, Weights
-from lowasc.audit.readers import Shape
+from lowasc.audit.inventory import Inventory, Layer, Shape, Weights
 from lowasc.errors import InputError
 
 

@@ -13,8 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lowasc.audit.flow import Flow, Step
-from lowasc.audit.inventory import Inventory, Official
-from lowasc.audit.readers import Shape
+from lowasc.audit.inventory import Inventory, Official, Shape
 from lowasc.audit.readers.named_tensors import group_by_module, layers_without_graph
 from lowasc.audit.readers.torch_state import stored_tensors
 from lowasc.errors import InputError
