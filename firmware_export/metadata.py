@@ -7,7 +7,7 @@ import base64
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from firmware_export.errors import InputError
 
 ENTRY_NAME = "lowasc"
-VERSION = 1
+VERSION = 2
 
 Floats = NDArray[np.float32]
+OutputKind = Literal["logits", "softmax", "sigmoid"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,8 @@ class MelTables:
     2. Frame t holds `len(window)` samples from `t * hop - lead`, with zeros outside the clip.
        For centred frames, `lead = fft_size // 2 - (fft_size - len(window)) // 2`.
     3. `mel = filters @ abs(rfft(frame * window, fft_size)) ** power`, for samples in [-1, 1).
-    4. `value = ln(mel + log_offset)`, then `dct @ value` if there is a `dct`.
+    4. `value = log_scale * ln(mel + log_offset)`, or of the greater of the two if `log_guard` is "floor".
+       Then `dct @ value`, if there is a `dct`.
     5. Each of `deltas` is applied along time to those values, and appended along `delta_axis`.
     """
 
@@ -42,6 +44,8 @@ class MelTables:
     filters: Floats  # (mel bands, fft_size // 2 + 1); only the span of each that is not zero gets stored
     power: Literal[1, 2] = 1
     log_offset: float = 2.0**-52
+    log_guard: Literal["add", "floor"] = "add"
+    log_scale: float = 1.0
     fill: Literal["zeros", "repeat"] = "zeros"
     cut: Literal["start", "centre"] = "start"
     dct: Floats | None = None  # (coefficients, mel bands)
@@ -110,6 +114,8 @@ class Metadata:
     classes: tuple[str, ...]
     time_axis: int | None = 2  # None leaves it to the compiler
     inputs: tuple[InputDescription, ...] = field(default=())
+    output: OutputKind = "logits"  # what the values in the graph's output are
+    credit: str = ""  # what the licence of the training data asks every copy to say
 
     def to_bytes(self) -> bytes:
         entry = {
@@ -117,6 +123,8 @@ class Metadata:
             "classes": list(self.classes),
             "time_axis": self.time_axis,
             "inputs": [_pack_input(description) for description in self.inputs],
+            "output": self.output,
+            "credit": self.credit,
         }
         return json.dumps(entry, separators=(",", ":"), allow_nan=False).encode()
 
@@ -132,11 +140,17 @@ class Metadata:
                 tuple(map(str, entry["classes"])),
                 None if entry["time_axis"] is None else int(entry["time_axis"]),
                 tuple(map(_unpack_input, entry["inputs"])),
+                _one_of(get_args(OutputKind), entry.get("output", "logits")),
+                str(entry.get("credit", "")),
             )
         except InputError:
             raise
         except (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError) as error:
             raise InputError(f"{name}its lowasc metadata is damaged ({error}); export it again") from error
+
+
+def _one_of(choices: tuple[Any, ...], stored: object) -> Any:
+    return choices[choices.index(stored)]
 
 
 def _pack_input(description: InputDescription) -> dict[str, Any]:
@@ -164,6 +178,7 @@ _CHOICES = {
     for item in fields(MelTables)
     if getattr(item.type, "__origin__", None) is Literal
 }
+_SINCE_VERSION_2 = {"log_guard": "add", "log_scale": 1.0}
 _MOST_FILTER_WEIGHTS = 1 << 26  # far above any real front end; keeps a damaged size from filling the memory
 
 
@@ -179,8 +194,9 @@ def _pack_tables(tables: MelTables) -> dict[str, Any]:
 
 
 def _unpack_tables(entry: Mapping[str, Any]) -> MelTables:
+    entry = {**_SINCE_VERSION_2, **entry}
     values: dict[str, Any] = {name: kind(entry[name]) for name, kind in _NUMBERS.items()}
-    values |= {name: choices[choices.index(entry[name])] for name, choices in _CHOICES.items()}
+    values |= {name: _one_of(choices, entry[name]) for name, choices in _CHOICES.items()}
     if len(entry["filters"]) * values["fft_size"] > _MOST_FILTER_WEIGHTS:
         raise ValueError("the filters are too large")
     filters = np.zeros((len(entry["filters"]), values["fft_size"] // 2 + 1), np.float32)

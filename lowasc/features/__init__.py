@@ -7,15 +7,23 @@ from lowasc.features.feature_set import FeatureSet
 from lowasc.features.front_end import FrontEnd
 from lowasc.features.names import front_end_named
 from lowasc.features.normalisation import Normalisation
+from lowasc.features.shapes import fit_to_input
+from lowasc.features.stored import holds_features
+from lowasc.features.windows import clip_durations, extract_windows, window_spans
 
 __all__ = [
     "FeatureSet",
     "FrontEnd",
     "Normalisation",
     "cache_folder",
+    "clip_durations",
     "describe_input",
     "extract",
+    "extract_windows",
+    "fit_to_input",
     "front_end_named",
+    "holds_features",
     "iterate_features",
     "restore_input",
+    "window_spans",
 ]

@@ -74,7 +74,7 @@ class _Store:
 
     def __init__(self, front_end: FrontEnd) -> None:
         self.front_end = front_end
-        settings = _digest((_VERSION, front_end.model_dump_json())).hex()
+        settings = _digest((_VERSION, front_end.model_dump_json(exclude_defaults=True))).hex()
         self.folder = cache_folder() / "features" / f"{front_end.kind}-{settings}"
         self.clip_bytes = _KEY_BYTES + 4 * math.prod(front_end.shape)
         self.segments: list[np.ndarray] = []

@@ -1,19 +1,15 @@
 """The constant-Q transform, an octave at a time at falling sample rates. It equals `librosa.cqt` in magnitude."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from lowasc.features.spectra import framed
+from lowasc.features.settings import FeatureSettings
+from lowasc.features.spectra import framed, logarithm
 from lowasc.features.tables import periodic_window
 from lowasc.io.audio import resample
-
-if TYPE_CHECKING:
-    from lowasc.features.front_end import FrontEnd
 
 _NOISE_BANDWIDTH = {"hann": 1.5002, "hamming": 1.363}  # in FFT bins
 _LEAKAGE = 0.01  # the share of each wavelet's spectrum, from its weakest bins, that is left out
@@ -27,8 +23,8 @@ class _Octave(NamedTuple):
     kernels: np.ndarray  # float32 (samples, 2 * bands): the real and the imaginary part of each wavelet
 
 
-def log_constant_q(front_end: FrontEnd, signal: np.ndarray) -> np.ndarray:
-    """ln(magnitude ** power + log_offset), (bands, frames)."""
+def log_constant_q(front_end: FeatureSettings, signal: np.ndarray) -> np.ndarray:
+    """The logarithm of magnitude ** power, (bands, frames)."""
     magnitudes = np.empty((front_end.bands, front_end.analysis_frames), np.float32)
     reached = 1
     for bands, decimation, kernels in _octaves(front_end):
@@ -40,10 +36,10 @@ def log_constant_q(front_end: FrontEnd, signal: np.ndarray) -> np.ndarray:
         for start in range(0, len(frames), step):
             responses = np.ascontiguousarray(frames[start : start + step]) @ kernels
             magnitudes[bands, start : start + step] = np.abs(responses.view(np.complex64)).T
-    return np.log(magnitudes**front_end.power + np.float32(front_end.log_offset))
+    return logarithm(front_end, magnitudes**front_end.power)
 
 
-def check_constant_q(front_end: FrontEnd) -> None:
+def check_constant_q(front_end: FeatureSettings) -> None:
     if front_end.low_hz * _LONGEST_WAVELET < _quality(front_end) * front_end.sample_rate:
         raise ValueError(f"low_hz {front_end.low_hz:g} is too low for the first constant-Q bin")
     if (excess := _octaves_above_nyquist(front_end)) > 0:
@@ -51,13 +47,13 @@ def check_constant_q(front_end: FrontEnd) -> None:
         raise ValueError(f"{front_end.bands} constant-Q bins pass half the sample rate; at most {most} fit")
 
 
-def _quality(front_end: FrontEnd) -> float:
+def _quality(front_end: FeatureSettings) -> float:
     """Periods in a wavelet."""
     two_bins = 2 ** (2 / front_end.bins_per_octave)
     return (two_bins + 1) / (two_bins - 1)
 
 
-def _octaves_above_nyquist(front_end: FrontEnd) -> float:
+def _octaves_above_nyquist(front_end: FeatureSettings) -> float:
     """Where the highest wavelet's pass band ends."""
     widening = 1 + _NOISE_BANDWIDTH[front_end.window] / 2 / _quality(front_end)
     lowest = math.log2(front_end.low_hz * widening / (front_end.sample_rate / 2))
@@ -65,7 +61,7 @@ def _octaves_above_nyquist(front_end: FrontEnd) -> float:
 
 
 @lru_cache(maxsize=8)
-def _octaves(front_end: FrontEnd) -> list[_Octave]:
+def _octaves(front_end: FeatureSettings) -> list[_Octave]:
     """From the highest down. The rate halves while the hop stays whole and the bins stay well below Nyquist."""
     size, rate, hop = front_end.bins_per_octave, front_end.sample_rate, front_end.hop
     hz = front_end.low_hz * 2 ** (np.arange(front_end.bands) / size)
@@ -83,7 +79,7 @@ def _octaves(front_end: FrontEnd) -> list[_Octave]:
     return octaves
 
 
-def _wavelets(front_end: FrontEnd, frequencies: np.ndarray) -> np.ndarray:
+def _wavelets(front_end: FeatureSettings, frequencies: np.ndarray) -> np.ndarray:
     """Complex (bands, samples) of unit gain, for frequencies in cycles a sample."""
     lengths = _quality(front_end) / frequencies
     size = 2 ** math.ceil(math.log2(lengths.max()))

@@ -30,6 +30,10 @@ def restore_input(description: InputDescription, *, source: object = "the model"
 def _mel_tables(front_end: FrontEnd) -> MelTables | None:
     if front_end.kind not in ("logmel", "mfcc") or front_end.channels != ("mono",):
         return None
+    if front_end.top_db is not None or front_end.log_reference == "peak":  # a stream cannot know its clip's peak
+        return None
+    if front_end.log != "ln" or front_end.log_guard != "add":
+        return None
     return MelTables(
         sample_rate=front_end.sample_rate,
         clip_samples=front_end.clip_samples,
@@ -41,6 +45,8 @@ def _mel_tables(front_end: FrontEnd) -> MelTables | None:
         filters=tables.mel_filters(front_end),
         power=2 if front_end.power == 2 else 1,
         log_offset=front_end.log_offset,
+        log_guard=front_end.log_guard,
+        log_scale=front_end.log_scale,
         fill=front_end.pad,
         cut=front_end.cut,
         dct=tables.dct_matrix(front_end) if front_end.kind == "mfcc" else None,

@@ -1,22 +1,17 @@
 """The effect of a microphone's impulse response on log-mel features."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lowasc.errors import InputError
 from lowasc.features import tables
-
-if TYPE_CHECKING:
-    from lowasc.features.front_end import FrontEnd
+from lowasc.features.settings import FeatureSettings
 
 _DEEPEST_NOTCH = 1e-4  # of the highest band's amplitude: a real device's own noise fills anything deeper
 
 
-def feature_offsets(front_end: FrontEnd, impulse_response: np.ndarray) -> np.ndarray:
+def feature_offsets(front_end: FeatureSettings, impulse_response: np.ndarray) -> np.ndarray:
     """See `FrontEnd.frequency_response`."""
     if front_end.kind not in ("logmel", "mfcc"):
         raise InputError(f"impulse responses apply to log-mel and MFCC features, not to {front_end.kind}")
@@ -33,7 +28,7 @@ def feature_offsets(front_end: FrontEnd, impulse_response: np.ndarray) -> np.nda
     areas = filters.sum(axis=1)
     gains = filters @ powers ** (front_end.power / 2) / np.where(areas > 0, areas, 1)
     gains = np.maximum(gains, gains.max() * _DEEPEST_NOTCH**front_end.power)
-    static = np.log(gains, where=areas > 0, out=np.zeros_like(gains))
+    static = front_end.log_scale * np.log(gains, where=areas > 0, out=np.zeros_like(gains))
     if front_end.kind == "mfcc":
         static = tables.dct_matrix(front_end) @ static
     by_signal = np.pad(static, (0, len(static) * front_end.deltas))  # a constant has no deltas

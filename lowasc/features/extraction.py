@@ -70,9 +70,5 @@ def compute_excerpts(front_end: FrontEnd, excerpts: list[Excerpt]) -> np.ndarray
     """The features (clips, channels, bands, frames), computed in the calling thread."""
     rows = np.empty((len(excerpts), *front_end.shape), np.float32)
     for index, (path, onset, offset) in enumerate(excerpts):
-        waveform = front_end.read(path, onset=onset, offset=offset)
-        try:
-            rows[index] = front_end.compute(waveform)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+        rows[index] = front_end.features_of(path, onset=onset, offset=offset)
     return rows

@@ -1,97 +1,41 @@
-"""The settings that take audio to features. Systems and .tflite files store them."""
+"""A front end takes audio to features. Systems and .tflite files store its settings."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import model_validator
 
 from lowasc.errors import InputError
 from lowasc.features.constant_q import check_constant_q
 from lowasc.features.devices import feature_offsets
 from lowasc.features.pipeline import compute_features
-from lowasc.features.tables import DELTA_REACH
-from lowasc.io.audio import Cut, Padding, fit_length, read_audio
-
-Kind = Literal["logmel", "mfcc", "zcr", "rms", "centroid", "all", "cqt", "plp", "lpc", "lpcc"]
-Channel = Literal["mono", "left", "right", "harmonic", "percussive"]
-
-_MOST_VALUES = 2**28  # samples or features of one clip: 1 GiB, or 100 minutes at 44.1 kHz
+from lowasc.features.settings import FeatureSettings
+from lowasc.features.stored import holds_features, open_features, read_features
+from lowasc.io.audio import audio_seconds, fit_length, read_audio
 
 
-class FrontEnd(BaseModel):
-    """How audio becomes features of shape (channels, bands, frames). The defaults are the DCASE 2021 baseline's.
+class FrontEnd(FeatureSettings):
+    """Settings, with the means to compute the features that they describe."""
 
-    Frame t is centred on sample t * hop, with zeros beyond the clip's ends.
-    """
+    def features_of(self, path: str | Path, *, onset: float | None = None, offset: float | None = None) -> np.ndarray:
+        """The features of an audio file or of a part of it, or those that a .npy file holds: float32 of `shape`."""
+        if holds_features(path):
+            return read_features(self, path, onset=onset, offset=offset)
+        waveform = self.read(path, onset=onset, offset=offset)
+        try:
+            return self.compute(waveform)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    kind: Kind = "logmel"
-    channels: tuple[Channel, ...] = Field(default=("mono",), min_length=1)
-    sample_rate: int = Field(default=44100, ge=100, le=768_000)
-    clip_seconds: float = Field(default=10.0, gt=0, le=86_400)
-    pad: Padding = "repeat"
-    cut: Cut = "start"
-
-    window: Literal["hamming", "hann"] = "hamming"
-    window_length: int = Field(default=1764, ge=4)
-    hop: int = Field(default=882, ge=1, le=2**20)
-    fft_size: int = Field(default=2048, le=2**16, multiple_of=2)
-    closing_frame: bool = False  # keep the frame centred on the clip's very end: 51 frames a second, not 50
-
-    power: int = Field(default=1, ge=1, le=2)  # 1 filters magnitudes, 2 their squares
-    bands: int = Field(default=40, ge=1, le=2048)  # mel filters, constant-Q bins or PLP's critical bands
-    low_hz: float = Field(default=0.0, ge=0)
-    high_hz: float | None = None  # None is half the sample rate
-    mel_scale: Literal["slaney", "htk"] = "slaney"
-    mel_norm: Literal["area", "peak"] = "area"
-    log_offset: float = Field(default=2.0**-52, ge=1e-30, le=1e6)
-    bins_per_octave: int = Field(default=12, ge=1, le=192)
-    coefficients: int = Field(default=20, ge=1, le=512)  # of MFCC, PLP, LPC and LPCC
-
-    deltas: int = Field(default=0, ge=0, le=2)  # 2 adds deltas and delta-deltas
-    delta_axis: Literal["bands", "channels"] = "bands"
-    delta_filter: Literal["savgol", "regression"] = "savgol"
-    delta_edges: Literal["repeat", "trim"] = "repeat"
-
-    @property
-    def clip_samples(self) -> int:
-        return round(self.clip_seconds * self.sample_rate)
-
-    @property
-    def analysis_frames(self) -> int:
-        """The frames of a clip before deltas trim any."""
-        return (self.clip_samples - (not self.closing_frame)) // self.hop + 1
-
-    @property
-    def trimmed_frames(self) -> int:
-        """The frames dropped at each end. Output frame t is centred on sample (t + trimmed_frames) * hop."""
-        return DELTA_REACH if self.deltas and self.delta_edges == "trim" else 0
-
-    @property
-    def top_hz(self) -> float:
-        return self.sample_rate / 2 if self.high_hz is None else self.high_hz
-
-    @property
-    def stereo(self) -> bool:
-        return "left" in self.channels or "right" in self.channels
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """(channels, bands, frames) of one clip's features."""
-        channels, orders = len(self.channels), 1 + self.deltas
-        frames = self.analysis_frames - 2 * self.trimmed_frames
-        if self.kind == "all":
-            return channels, self.bands + orders * self.coefficients + 3, frames
-        rows = {"logmel": self.bands, "cqt": self.bands, "zcr": 1, "rms": 1, "centroid": 1}
-        bands = rows.get(self.kind, self.coefficients)
-        if self.delta_axis == "channels":
-            return channels * orders, bands, frames
-        return channels, bands * orders, frames
+    def duration(self, path: str | Path) -> float:
+        """The seconds in an audio file, or in the audio that a .npy file's features were made from."""
+        return self.seconds_of(open_features(self, path).shape[2]) if holds_features(path) else audio_seconds(path)
 
     def read(self, path: str | Path, *, onset: float | None = None, offset: float | None = None) -> np.ndarray:
         """Decode a file to the waveform that this front end analyses: float32 (1 or more channels, clip_samples)."""
+        if holds_features(path):
+            raise InputError(f"{path}: holds features, and this needs audio")
         waveform = read_audio(
             path,
             sample_rate=self.sample_rate,
@@ -130,26 +74,7 @@ class FrontEnd(BaseModel):
         return feature_offsets(self, impulse_response)
 
     @model_validator(mode="after")
-    def _check_consistency(self) -> Self:
-        if self.window_length > self.fft_size:
-            raise ValueError(f"window_length {self.window_length} exceeds fft_size {self.fft_size}")
-        if not self.low_hz < self.top_hz <= self.sample_rate / 2:
-            raise ValueError(f"the range {self.low_hz:g} to {self.top_hz:g} Hz must rise, to at most half the rate")
-        if len(set(self.channels)) < len(self.channels):
-            raise ValueError("a channel is named twice")
-        if self.kind in ("mfcc", "all", "plp") and self.coefficients > self.bands:
-            raise ValueError(f"{self.coefficients} coefficients need at least as many bands, not {self.bands}")
-        if self.kind in ("lpc", "lpcc") and self.coefficients >= self.window_length:
-            raise ValueError(f"{self.coefficients} coefficients need a window longer than {self.window_length}")
-        if self.kind == "plp" and self.bands < 3:
-            raise ValueError(f"PLP needs at least 3 bands, not {self.bands}")
+    def _check_bins(self) -> Self:
         if self.kind == "cqt":
             check_constant_q(self)
-        if self.kind == "all" and self.delta_axis == "channels":
-            raise ValueError("the deltas of 'all' cannot be channels, since only its MFCCs have them")
-        channels, bands, frames = self.shape
-        if self.clip_samples < 1 or frames < 1:
-            raise ValueError(f"a clip of {self.clip_seconds:g} s is too short to give a frame")
-        if max(self.clip_samples, channels * bands * frames) > _MOST_VALUES:
-            raise ValueError(f"a clip of {self.clip_seconds:g} s gives over {_MOST_VALUES:,} values; use shorter clips")
         return self

@@ -1,35 +1,30 @@
 """All-pole models of each frame: LPC, its cepstrum, and perceptual linear prediction. All frames go at once."""
 
-from __future__ import annotations
-
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lowasc.features import tables
+from lowasc.features.settings import FeatureSettings
 from lowasc.features.spectra import analysis_frames, magnitude_blocks
-
-if TYPE_CHECKING:
-    from lowasc.features.front_end import FrontEnd
 
 _BLOCK_SAMPLES = 2**16
 _BLOCK_COVARIANCES = 2**18
 _NOISE_FLOOR = 1e-14  # of a frame's energy: below float32 audio's own noise, above float64's rounding
 
 
-def lpc(front_end: FrontEnd, signal: np.ndarray) -> np.ndarray:
+def lpc(front_end: FeatureSettings, signal: np.ndarray) -> np.ndarray:
     """a[1] to a[coefficients] of the error filter 1 + a[1] / z + ..., by Burg's method: (coefficients, frames)."""
     return _fit_frames(front_end, signal, front_end.coefficients)[0][:, 1:].T
 
 
-def lpcc(front_end: FrontEnd, signal: np.ndarray) -> np.ndarray:
+def lpcc(front_end: FeatureSettings, signal: np.ndarray) -> np.ndarray:
     """The cepstrum of Burg's model of order coefficients - 1: (coefficients, frames)."""
     filters, errors = _fit_frames(front_end, signal, front_end.coefficients - 1)
     return _cepstrum(filters, errors + front_end.log_offset)
 
 
-def plp(front_end: FrontEnd, signal: np.ndarray) -> np.ndarray:
+def plp(front_end: FeatureSettings, signal: np.ndarray) -> np.ndarray:
     """Hermansky's (1990) cepstrum of a model of order coefficients - 1: (coefficients, frames)."""
     weights = _auditory_filters(front_end)
     powers = np.concatenate([np.square(block) @ weights for block in magnitude_blocks(front_end, signal)])
@@ -40,7 +35,7 @@ def plp(front_end: FrontEnd, signal: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=8)
-def _auditory_filters(front_end: FrontEnd) -> np.ndarray:
+def _auditory_filters(front_end: FeatureSettings) -> np.ndarray:
     """Critical-band curves, evenly spaced in Bark and weighted for equal loudness: float32 (bins, bands)."""
     centres = np.linspace(tables.bark(front_end.low_hz), tables.bark(front_end.top_hz), front_end.bands)
     below = centres - tables.bark(tables.bin_frequencies(front_end))[:, np.newaxis]
@@ -50,7 +45,7 @@ def _auditory_filters(front_end: FrontEnd) -> np.ndarray:
     return (curves * sensitivity).astype(np.float32)
 
 
-def _fit_frames(front_end: FrontEnd, signal: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
+def _fit_frames(front_end: FeatureSettings, signal: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
     """The error filters (frames, order + 1) of the windowed frames, and their error powers (frames,)."""
     frames, window = analysis_frames(front_end, signal.astype(np.float64)), tables.window(front_end).astype(np.float64)
     step = max(1, _BLOCK_COVARIANCES // (order + 1) ** 2)

@@ -8,11 +8,13 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from lowasc.errors import InputError
-from lowasc.features.front_end import Channel, FrontEnd
+from lowasc.features.front_end import FrontEnd
+from lowasc.features.settings import Channel
 from lowasc.features.tables import bark
 from lowasc.options import describe_faults, look_up, split_options
 
 _WINDOW_SECONDS, _HOP_SECONDS = 0.04, 0.02
+_DEFAULT_RATE = FrontEnd.model_fields["sample_rate"].default
 
 _HTK_POWER = {"window": "hann", "power": 2, "mel_scale": "htk", "mel_norm": "peak", "closing_frame": True}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -30,6 +32,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "dcase2022": {"closing_frame": True},
     # The offset is near the noise of 16-bit samples, so digital silence does not stretch an int8 input's range.
     "board": {"sample_rate": 16000, "window_length": 512, "hop": 320, "log_offset": 1e-5},
+    "librosa": {
+        **{"sample_rate": 22050, "window": "hann", "window_length": 2048, "hop": 512, "closing_frame": True},
+        **{"bands": 128, "power": 2, "log": "db", "log_offset": 1e-10, "log_guard": "floor", "top_db": 80},
+    },
     "cpmobile": {
         **_HTK_POWER,
         **{"sample_rate": 32000, "window_length": 3072, "hop": 500, "bands": 256, "log_offset": 1e-5},
@@ -52,7 +58,7 @@ _USERS = {  # the kinds that a setting affects, where that is not all of them
     **dict.fromkeys(["bands", "low_hz"], (*_MEL, "cqt", "plp")),
     **dict.fromkeys(["mel_scale", "mel_norm"], _MEL),
     "high_hz": (*_MEL, "plp"),
-    "power": (*_MEL, "cqt"),
+    **dict.fromkeys(["power", "log", "log_guard", "top_db", "log_reference"], (*_MEL, "cqt")),
     "log_offset": (*_MEL, "cqt", "plp", "lpcc"),
     "bins_per_octave": ("cqt",),
     "coefficients": ("mfcc", "all", "plp", "lpc", "lpcc"),
@@ -60,11 +66,14 @@ _USERS = {  # the kinds that a setting affects, where that is not all of them
 _SEPARATOR = re.compile(r"[,\s]+|(?<!=)(?<!\de)-")  # a minus sign within a number separates nothing
 
 
-def front_end_named(name: str | Mapping[str, Any] | FrontEnd, *, clip_seconds: float = 10.0) -> FrontEnd:
+def front_end_named(
+    name: str | Mapping[str, Any] | FrontEnd, *, clip_seconds: float = 10.0, data_rate: int | None = None
+) -> FrontEnd:
     """A front end from a name, or from a mapping of `FrontEnd` settings whose optional `name` gives their defaults.
 
     A name is a preset, a count of bands or coefficients, modifiers and settings: `mfcc13-stereo-16k:hop=160`.
-    `clip_seconds` applies unless the name or mapping sets it. A `FrontEnd` is returned as it is.
+    `clip_seconds` applies unless the name or mapping sets it. So does `data_rate`, in Hz, if it is below the preset's
+    rate: upsampling would only add empty bands. A `FrontEnd` is returned as it is.
     """
     if isinstance(name, FrontEnd):
         return name
@@ -72,6 +81,8 @@ def front_end_named(name: str | Mapping[str, Any] | FrontEnd, *, clip_seconds: f
     try:
         preset, chosen = _parse(str(overrides.pop("name", overrides.get("kind", "logmel"))))
         chosen = {setting: _typed(str(setting), value) for setting, value in {**chosen, **overrides}.items()}
+        if data_rate is not None and data_rate < preset.get("sample_rate", _DEFAULT_RATE):
+            chosen.setdefault("sample_rate", data_rate)
         front_end = FrontEnd(**{"clip_seconds": clip_seconds, **preset, **_sizes(preset, chosen), **chosen})
         for setting in front_end.model_dump(include=set(chosen), exclude_defaults=True):
             if front_end.kind not in _USERS.get(setting, (front_end.kind,)):
@@ -113,6 +124,8 @@ def _typed(setting: str, value: Any) -> Any:
     field = look_up(setting, FrontEnd.model_fields, "setting")
     if setting == "channels":
         return _channels(value)
+    if value == "none" and setting in ("top_db", "high_hz"):
+        return None
     try:
         return TypeAdapter(field.rebuild_annotation()).validate_python(value)
     except ValidationError as error:
@@ -126,8 +139,11 @@ def _channels(words: Any) -> tuple[str, ...]:
 
 def _sizes(preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
     """The sizes that follow from other settings. At another rate, a preset's window and hop last as long."""
+    if preset is PRESETS["librosa"]:  # whose sizes are in samples at any rate, and whose window fills its FFT
+        size = chosen.get("fft_size", preset["window_length"])
+        return {"fft_size": size, "window_length": size}
     settings = {**preset, **chosen}
-    preset_rate = preset.get("sample_rate", FrontEnd.model_fields["sample_rate"].default)
+    preset_rate = preset.get("sample_rate", _DEFAULT_RATE)
     rate = settings.get("sample_rate", preset_rate)
     sizes = {
         "window_length": round(preset.get("window_length", _WINDOW_SECONDS * preset_rate) * rate / preset_rate),
@@ -139,5 +155,7 @@ def _sizes(preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, An
     elif settings.get("kind") == "plp":  # about one band a Bark
         sizes["bands"] = max(math.ceil(bark(rate / 2)) + 1, settings.get("coefficients", 0))
     elif settings.get("kind") == "mfcc":
-        sizes["bands"] = max(FrontEnd.model_fields["bands"].default, settings.get("coefficients", 0))
+        sizes["bands"] = max(
+            preset.get("bands", FrontEnd.model_fields["bands"].default), settings.get("coefficients", 0)
+        )
     return sizes

@@ -1,17 +1,12 @@
 """Short-time analysis in blocks small enough to stay in the processor's cache."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lowasc.features import tables
-
-if TYPE_CHECKING:
-    from lowasc.features.front_end import FrontEnd
+from lowasc.features.settings import FeatureSettings
 
 _BLOCK_SAMPLES = 2**17
 _FILTERS_A_GROUP = 16
@@ -26,7 +21,7 @@ def framed(signal: np.ndarray, *, length: int, hop: int, lead: int, count: int) 
     return np.ndarray((count, length), padded.dtype, padded, strides=(hop * padded.itemsize, padded.itemsize))
 
 
-def analysis_frames(front_end: FrontEnd, signal: np.ndarray) -> np.ndarray:
+def analysis_frames(front_end: FeatureSettings, signal: np.ndarray) -> np.ndarray:
     """The samples under each window, (frames, window_length)."""
     lead, count = tables.window_lead(front_end), front_end.analysis_frames
     return framed(signal, length=front_end.window_length, hop=front_end.hop, lead=lead, count=count)
@@ -46,24 +41,36 @@ def spectrum_blocks(frames: np.ndarray, window: np.ndarray, fft_size: int) -> It
         yield slice(start, start + count), np.fft.rfft(windowed[:count], norm="forward")
 
 
-def magnitude_blocks(front_end: FrontEnd, signal: np.ndarray) -> Iterator[np.ndarray]:
+def magnitude_blocks(front_end: FeatureSettings, signal: np.ndarray) -> Iterator[np.ndarray]:
     frames = analysis_frames(front_end, signal)
     for _, spectra in spectrum_blocks(frames, tables.window(front_end), front_end.fft_size):
         yield np.abs(spectra)
 
 
-def log_mel(front_end: FrontEnd, magnitudes: np.ndarray) -> np.ndarray:
-    """Magnitudes (frames, bins) to log-mel energies (bands, frames)."""
+def mel_energies(front_end: FeatureSettings, magnitudes: np.ndarray) -> np.ndarray:
+    """Magnitudes (frames, bins) to mel energies (bands, frames)."""
     spectra = np.square(magnitudes) if front_end.power == 2 else magnitudes
     energies = np.empty((len(spectra), front_end.bands), np.float32)
     for bands, bins, weights in _filter_groups(front_end):
         np.matmul(spectra[:, bins], weights, out=energies[:, bands])
-    energies += np.float32(front_end.log_offset)
-    return np.log(energies, out=energies).T
+    return energies.T
+
+
+def logarithm(front_end: FeatureSettings, energies: np.ndarray) -> np.ndarray:
+    """The front end's logarithm of a whole clip's energies, in their place."""
+    guard = np.add if front_end.log_guard == "add" else np.maximum
+    values = np.log(guard(energies, np.float32(front_end.log_offset), out=energies), out=energies)
+    if front_end.log != "ln":
+        values *= np.float32(front_end.log_scale)
+    if front_end.log_reference == "peak":
+        values -= values.max()
+    if front_end.top_db is not None:
+        np.maximum(values, values.max() - np.float32(front_end.top_db * front_end.units_per_db), out=values)
+    return values
 
 
 @lru_cache(maxsize=32)
-def _filter_groups(front_end: FrontEnd) -> list[tuple[slice, slice, np.ndarray]]:
+def _filter_groups(front_end: FeatureSettings) -> list[tuple[slice, slice, np.ndarray]]:
     """The filter bank as dense blocks along its diagonal, which leave out most of its zeros."""
     filters, groups = tables.mel_filters(front_end), []
     for start in range(0, len(filters), _FILTERS_A_GROUP):

@@ -1,16 +1,10 @@
 """The constants of a front end. Python computes with these very arrays, and firmware stores them."""
 
-from __future__ import annotations
-
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from lowasc.features.front_end import FrontEnd
-
-DELTA_REACH = 4  # frames on each side of the one that a delta describes
+from lowasc.features.settings import DELTA_REACH, FeatureSettings
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and then rises 27 mels for each factor of 6.4.
 _KNEE_HZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, np.log(6.4) / 27
@@ -22,16 +16,16 @@ def periodic_window(name: str, length: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=32)
-def window(front_end: FrontEnd) -> np.ndarray:
+def window(front_end: FeatureSettings) -> np.ndarray:
     return periodic_window(front_end.window, front_end.window_length)
 
 
-def window_lead(front_end: FrontEnd) -> int:
+def window_lead(front_end: FeatureSettings) -> int:
     """How many samples before its frame's centre a window starts, once it is centred within the FFT."""
     return front_end.fft_size // 2 - (front_end.fft_size - front_end.window_length) // 2
 
 
-def bin_frequencies(front_end: FrontEnd) -> np.ndarray:
+def bin_frequencies(front_end: FeatureSettings) -> np.ndarray:
     """Hz, (fft_size / 2 + 1,)."""
     return np.fft.rfftfreq(front_end.fft_size, 1 / front_end.sample_rate)
 
@@ -40,7 +34,7 @@ def bark(hz: float | np.ndarray) -> np.ndarray:
     return 6 * np.arcsinh(np.divide(hz, 600))
 
 
-def mel_corners(front_end: FrontEnd) -> np.ndarray:
+def mel_corners(front_end: FeatureSettings) -> np.ndarray:
     """Hz, (bands + 2,): filter b rises from corner b, peaks at b + 1 and ends at b + 2."""
     ends, count = np.array([front_end.low_hz, front_end.top_hz]), front_end.bands + 2
     if front_end.mel_scale == "htk":
@@ -52,7 +46,7 @@ def mel_corners(front_end: FrontEnd) -> np.ndarray:
 
 
 @lru_cache(maxsize=32)
-def mel_filters(front_end: FrontEnd) -> np.ndarray:
+def mel_filters(front_end: FeatureSettings) -> np.ndarray:
     """Triangular filters, float32 (bands, fft_size / 2 + 1)."""
     corners, hz = mel_corners(front_end)[:, np.newaxis], bin_frequencies(front_end)
     start, peak, end = corners[:-2], corners[1:-1], corners[2:]
@@ -61,7 +55,7 @@ def mel_filters(front_end: FrontEnd) -> np.ndarray:
 
 
 @lru_cache(maxsize=32)
-def dct_matrix(front_end: FrontEnd) -> np.ndarray:
+def dct_matrix(front_end: FeatureSettings) -> np.ndarray:
     """The first rows of the orthonormal DCT-II, float32 (coefficients, bands)."""
     bands = front_end.bands
     matrix = np.cos(np.pi / bands * np.outer(np.arange(front_end.coefficients), np.arange(bands) + 0.5))
@@ -70,7 +64,7 @@ def dct_matrix(front_end: FrontEnd) -> np.ndarray:
 
 
 @lru_cache(maxsize=32)
-def delta_filters(front_end: FrontEnd) -> np.ndarray:
+def delta_filters(front_end: FeatureSettings) -> np.ndarray:
     """float32 (deltas, 9). A delta at frame t is the sum over k of filter[k] * feature[t + k - 4]."""
     lags = np.arange(-DELTA_REACH, DELTA_REACH + 1.0)
     if front_end.delta_filter == "savgol":  # the slope of a fitted line, and the curvature of a fitted parabola
