@@ -22,11 +22,15 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+def _lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = Path(os.environ.get("LOWASC_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():
-        pytest.skip("the public test data is absent: set LOWASC_TEST_DATA")
+        _lacking("the public test data is absent: set LOWASC_TEST_DATA")
     return folder.resolve()
 
 
@@ -34,7 +38,7 @@ def public_data():
 def require_tools():
     def require(*programs):
         if missing := [program for program in programs if not shutil.which(program)]:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"not installed: {', '.join(missing)}")
+            _lacking(f"not installed: {', '.join(missing)}")
 
     return require
 

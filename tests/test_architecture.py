@@ -23,7 +23,7 @@ LAYERS = {
         {"system_format"},
         {"models"},
         {"features", "data"},
-        {"predictions", "combine", "metrics", "rules"},
+        {"predictions", "combine", "metrics", "rules", "calibration"},
         {"io"},
         {"matching", "options", "extras", "progress"},
         {"errors"},

@@ -15,7 +15,10 @@ Stored = TypeVar("Stored", bound=BaseModel)
 
 
 def read_versioned(path: Path, model: type[Stored]) -> Stored:
-    """Read a file whose `format_version` must be the default of the model's field of that name."""
+    """Read a file whose `format_version` is at most the default of the model's field of that name.
+
+    The model takes every earlier version too, through its defaults and validators.
+    """
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: is larger than the limit of {MAX_BYTES:,} bytes")
     try:
@@ -23,8 +26,8 @@ def read_versioned(path: Path, model: type[Stored]) -> Stored:
         version = content["format_version"]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path}: is damaged: it is not JSON with a format_version") from None
-    if version != (known := model.model_fields["format_version"].default):
-        raise InputError(f"{path}: has format version {version}; this lowasc reads {known}. Upgrade lowasc")
+    if version not in range(1, (known := model.model_fields["format_version"].default) + 1):
+        raise InputError(f"{path}: has format version {version}; this lowasc reads up to {known}. Upgrade lowasc")
     try:
         return model.model_validate(content)
     except ValidationError as error:
