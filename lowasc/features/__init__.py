@@ -5,7 +5,7 @@ from lowasc.features.description import describe_input, restore_input
 from lowasc.features.extraction import iterate_features
 from lowasc.features.feature_set import FeatureSet
 from lowasc.features.front_end import FrontEnd
-from lowasc.features.names import front_end_named
+from lowasc.features.names import front_end_named, name_of
 from lowasc.features.normalisation import Normalisation
 from lowasc.features.shapes import fit_to_input
 from lowasc.features.stored import holds_features
@@ -24,6 +24,7 @@ __all__ = [
     "front_end_named",
     "holds_features",
     "iterate_features",
+    "name_of",
     "restore_input",
     "window_spans",
 ]

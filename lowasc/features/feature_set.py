@@ -34,6 +34,11 @@ class FeatureSet:
             batch[position] = self.segments[segment][row]
         return batch.reshape(*places.shape[:-1], *self.front_end.shape)
 
+    def row(self, index: int) -> np.ndarray:
+        """One clip as a read-only view, so that a crop of it reads no more than itself."""
+        segment, row = self.places[index]
+        return self.segments[segment][row]
+
     def subset(self, indices: Indices) -> "FeatureSet":
         """Some of the clips, in the given order. No features are read or copied."""
         return replace(self, places=self._places_at(indices))

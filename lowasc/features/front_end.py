@@ -11,7 +11,8 @@ from lowasc.features.constant_q import check_constant_q
 from lowasc.features.devices import feature_offsets
 from lowasc.features.pipeline import compute_features
 from lowasc.features.settings import FeatureSettings
-from lowasc.features.stored import holds_features, open_features, read_features
+from lowasc.features.stored import holds_features, read_features
+from lowasc.io.arrays import open_features
 from lowasc.io.audio import audio_seconds, fit_length, read_audio
 
 
@@ -30,7 +31,7 @@ class FrontEnd(FeatureSettings):
 
     def duration(self, path: str | Path) -> float:
         """The seconds in an audio file, or in the audio that a .npy file's features were made from."""
-        return self.seconds_of(open_features(self, path).shape[2]) if holds_features(path) else audio_seconds(path)
+        return self.seconds_of(open_features(path).shape[2]) if holds_features(path) else audio_seconds(path)
 
     def read(self, path: str | Path, *, onset: float | None = None, offset: float | None = None) -> np.ndarray:
         """Decode a file to the waveform that this front end analyses: float32 (1 or more channels, clip_samples)."""

@@ -14,7 +14,7 @@ from lowasc.features.tables import bark
 from lowasc.options import describe_faults, look_up, split_options
 
 _WINDOW_SECONDS, _HOP_SECONDS = 0.04, 0.02
-_DEFAULT_RATE = FrontEnd.model_fields["sample_rate"].default
+_DEFAULTS = FrontEnd().model_dump()
 
 _HTK_POWER = {"window": "hann", "power": 2, "mel_scale": "htk", "mel_norm": "peak", "closing_frame": True}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -53,6 +53,7 @@ _CHANNELS: dict[str, tuple[str, ...]] = {
     "hpss": ("harmonic", "percussive"),
 }
 _SWITCHES = {"deltas": {"deltas": 2}, "static": {"deltas": 0}}
+_COUNTED_IN_COEFFICIENTS = ("mfcc", "plp", "lpc", "lpcc")
 _MEL = ("logmel", "mfcc", "all")
 _USERS = {  # the kinds that a setting affects, where that is not all of them
     **dict.fromkeys(["bands", "low_hz"], (*_MEL, "cqt", "plp")),
@@ -81,7 +82,7 @@ def front_end_named(
     try:
         preset, chosen = _parse(str(overrides.pop("name", overrides.get("kind", "logmel"))))
         chosen = {setting: _typed(str(setting), value) for setting, value in {**chosen, **overrides}.items()}
-        if data_rate is not None and data_rate < preset.get("sample_rate", _DEFAULT_RATE):
+        if data_rate is not None and data_rate < preset.get("sample_rate", _DEFAULTS["sample_rate"]):
             chosen.setdefault("sample_rate", data_rate)
         front_end = FrontEnd(**{"clip_seconds": clip_seconds, **preset, **_sizes(preset, chosen), **chosen})
         for setting in front_end.model_dump(include=set(chosen), exclude_defaults=True):
@@ -94,6 +95,37 @@ def front_end_named(
         raise InputError(f"features {name!r}: {error}") from None
 
 
+def name_of(front_end: FrontEnd) -> str:
+    """A short name that `front_end_named` reads back as `front_end`, with its clip's length."""
+    counted = front_end.coefficients if front_end.kind in _COUNTED_IN_COEFFICIENTS else front_end.bands
+    heads = [
+        f"{preset}{count}{rate}"
+        for preset, settings in PRESETS.items()
+        if settings.get("kind", "logmel") in (front_end.kind, "logmel")
+        for count in ("", counted)
+        for rate in ("", f"-{front_end.sample_rate / 1000:g}k")
+    ]
+    return min(filter(None, (_spelt_from(head, front_end) for head in heads)), key=len)
+
+
+def _spelt_from(head: str, front_end: FrontEnd) -> str | None:
+    """`head` with the settings that make it `front_end`. They come one at a time, since each may imply later ones."""
+    wanted, spelt = front_end.model_dump(), dict[str, str]()
+    try:
+        for setting in ("clip_seconds", *wanted):
+            preset, chosen = _parse(f"{head}:{','.join(spelt.values())}")
+            typed = {key: _typed(key, value) for key, value in chosen.items()}
+            implied = {**_DEFAULTS, **preset, **_sizes(preset, typed), **typed}
+            if setting == "clip_seconds" or implied[setting] != wanted[setting]:
+                value = wanted[setting]
+                text = "+".join(value) if setting == "channels" else str(value).lower().removesuffix(".0")
+                spelt[setting] = f"{setting}={text}"
+        name = f"{head}:{','.join(spelt.values())}"
+        return name if front_end_named(name) == front_end else None
+    except (InputError, ValueError):
+        return None
+
+
 def _parse(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings of a name's preset, and those that the rest of the name chooses."""
     head, options = split_options(name.lower())
@@ -103,7 +135,7 @@ def _parse(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
     if count := first.removeprefix(base):
         if base in ("zcr", "rms", "centroid"):
             raise ValueError(f"{base} is one value a frame, and takes no count")
-        chosen["coefficients" if base in ("mfcc", "plp", "lpc", "lpcc") else "bands"] = int(count)
+        chosen["coefficients" if base in _COUNTED_IN_COEFFICIENTS else "bands"] = int(count)
     for word in filter(None, words):
         if word in _CHANNELS:
             chosen["channels"] = (*chosen.get("channels", ()), word)
@@ -143,7 +175,7 @@ def _sizes(preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, An
         size = chosen.get("fft_size", preset["window_length"])
         return {"fft_size": size, "window_length": size}
     settings = {**preset, **chosen}
-    preset_rate = preset.get("sample_rate", _DEFAULT_RATE)
+    preset_rate = preset.get("sample_rate", _DEFAULTS["sample_rate"])
     rate = settings.get("sample_rate", preset_rate)
     sizes = {
         "window_length": round(preset.get("window_length", _WINDOW_SECONDS * preset_rate) * rate / preset_rate),
@@ -155,7 +187,5 @@ def _sizes(preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, An
     elif settings.get("kind") == "plp":  # about one band a Bark
         sizes["bands"] = max(math.ceil(bark(rate / 2)) + 1, settings.get("coefficients", 0))
     elif settings.get("kind") == "mfcc":
-        sizes["bands"] = max(
-            preset.get("bands", FrontEnd.model_fields["bands"].default), settings.get("coefficients", 0)
-        )
+        sizes["bands"] = max(preset.get("bands", _DEFAULTS["bands"]), settings.get("coefficients", 0))
     return sizes

@@ -8,37 +8,31 @@ import numpy as np
 from lowasc.errors import InputError
 from lowasc.features.pipeline import compute_features
 from lowasc.features.settings import FeatureSettings
-from lowasc.io.arrays import read_arrays
+from lowasc.io.arrays import open_features
 from lowasc.io.audio import fit_length
+from lowasc.io.tables import is_features_name
 
 
 def holds_features(path: str | Path) -> bool:
-    return str(path).lower().endswith(".npy")
+    return is_features_name(str(path))
 
 
-def open_features(front_end: FeatureSettings, path: str | Path) -> np.ndarray:
-    """A file's features as (channels, bands, any frames), mapped and not yet read."""
-    arrays = list(read_arrays(Path(path)).values())
-    if len(arrays) != 1 or arrays[0].dtype.kind not in "fiu":
-        raise InputError(f"{path}: must hold one array of real numbers, as np.save writes it")
-    stored, (channels, bands, _) = arrays[0], front_end.shape
-    features = stored.reshape(1, *stored.shape) if stored.ndim == 2 else stored
-    if features.ndim == 3 and features.shape[:2] == (channels, bands):
-        if not features.size:
-            raise InputError(f"{path}: holds no frames")
-        return features
+def _opened(front_end: FeatureSettings, path: str | Path) -> np.ndarray:
+    stored, (channels, bands, _) = open_features(path), front_end.shape
+    if stored.shape[:2] == (channels, bands):
+        return stored
+    found = stored.shape[1:] if len(stored) == 1 else stored.shape
     wanted = f"({bands}, frames)" if channels == 1 else f"({channels}, {bands}, frames)"
-    advice = "say with --features how they were made"
-    if bands in stored.shape and stored.ndim <= 3 and (channels == 1) == (stored.squeeze().ndim <= 2):
-        advice = "save it with its axes in that order"
-    raise InputError(f"{path}: has shape {stored.shape}, and the front end's features are {wanted}; {advice}")
+    misordered = {channels, bands} <= set(stored.shape) and (channels > 1 or 1 in stored.shape)
+    advice = "save it with its axes in that order" if misordered else "say with --features how they were made"
+    raise InputError(f"{path}: has shape {found}, and the front end's features are {wanted}; {advice}")
 
 
 def read_features(
     front_end: FeatureSettings, path: str | Path, *, onset: float | None = None, offset: float | None = None
 ) -> np.ndarray:
     """The frames from `onset` to `offset` seconds, padded or cut as audio would be: float32 of `front_end.shape`."""
-    stored, (channels, bands, frames) = open_features(front_end, path), front_end.shape
+    stored, (channels, bands, frames) = _opened(front_end, path), front_end.shape
     rate, seconds = front_end.sample_rate / front_end.hop, front_end.seconds_of(stored.shape[2])
     start = onset or 0
     if not 0 <= start < min(seconds, np.inf if offset is None else offset):

@@ -28,7 +28,7 @@ def test_every_value_comes_back(metadata):
 
 def test_a_newer_version_is_refused():
     with pytest.raises(InputError, match=r"m\.tflite: .*newer lowasc"):
-        Metadata.from_bytes(b'{"version": 2}', source="m.tflite")
+        Metadata.from_bytes(b'{"version": 3}', source="m.tflite")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from lowasc.errors import InputError
-from lowasc.features import clip_durations, extract, extract_windows, fit_to_input, front_end_named
+from lowasc.features import clip_durations, extract, extract_windows, fit_to_input, front_end_named, name_of
 
 
 def noise(samples):
@@ -65,7 +65,7 @@ def test_a_short_array_is_padded_as_audio_is(tmp_path):
         (np.zeros((50, 40)), "axes in that order"),
         (np.zeros((2, 40, 50)), r"has shape \(2, 40, 50\)"),
         (np.zeros(16000), r"has shape \(16000,\)"),
-        (np.zeros((40, 0)), "no frames"),
+        (np.zeros((40, 0)), r"has shape \(40, 0\)"),
         (np.zeros((40, 50), complex), "real numbers"),
         (np.where(np.arange(2000).reshape(40, 50) == 107, np.nan, 0), "NaN in band 2 of frame 7"),
         (np.full((40, 50), -np.inf), "-inf in band 0"),
@@ -81,6 +81,22 @@ def test_a_preset_follows_slower_data_unless_its_name_has_a_rate():
     assert front_end_named("logmel", data_rate=8000) == front_end_named("logmel-8k")
     assert front_end_named("board", data_rate=48000) == front_end_named("board")
     assert front_end_named("logmel-32k", data_rate=8000).sample_rate == 32000
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "board",
+        "logmel64-8k:pad=zeros,window_length=256",
+        "mfcc13-16k:channels=left+right",
+        "librosa:top_db=none",
+        "cqt",
+        "dsm:clip_seconds=3",
+    ],
+)
+def test_a_front_end_spells_its_own_name(name):
+    assert len(name_of(front_end_named(name))) <= len(f"{name},clip_seconds=10")
+    assert front_end_named(name_of(front_end_named(name)), clip_seconds=1) == front_end_named(name)
 
 
 @pytest.mark.parametrize(
