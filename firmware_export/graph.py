@@ -3,7 +3,7 @@
 import math
 import re
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ _OPTION_ENUMS = {
 class Tensor:
     """An activation, or a constant if it has `data`. A real value is scale * (stored value - zero point)."""
 
-    name: str
+    name: str  # empty if the file gives none
     shape: tuple[int, ...]  # an axis of free length, such as the batch, stands as the file's default
     dtype: np.dtype
     data: np.ndarray | None = None  # read-only, dense, of `shape` and `dtype`
@@ -76,6 +76,7 @@ class Graph:
     outputs: tuple[int, ...]
     subgraphs: tuple["Graph", ...] = ()  # the file's subgraphs from number 1 on, held by the main graph
     metadata: dict[str, bytes] = field(default_factory=dict)
+    self_contained: bool = True  # False if some weights are stored by offset, after the flatbuffer
 
 
 def read_graph(source: bytes | str | Path) -> Graph:
@@ -111,6 +112,7 @@ class _Reader:
         # Tables may point at the same bytes again and again, so the file's size does not bound the work.
         self.entries_left = MAX_ENTRIES
         self.bytes_left = unpacking_limit(len(contents))
+        self.self_contained = True
 
     def read(self) -> Graph:
         model = self.model
@@ -126,8 +128,7 @@ class _Reader:
             entry = model.Metadata(index)
             self._spend(self.buffers[entry.Buffer()].size)
             metadata[self._text(entry.Name())] = self.buffers[entry.Buffer()].tobytes()
-        main = graphs[0]
-        return Graph(main.tensors, main.operators, main.inputs, main.outputs, tuple(graphs[1:]), metadata)
+        return replace(graphs[0], subgraphs=tuple(graphs[1:]), metadata=metadata, self_contained=self.self_contained)
 
     def _range(self, count: int) -> range:
         self.entries_left -= count
@@ -157,6 +158,7 @@ class _Reader:
 
     def _buffer(self, buffer: schema.Buffer) -> np.ndarray:
         if buffer.Offset() > 1:  # appended after the flatbuffer
+            self.self_contained = False
             return np.frombuffer(self.contents, np.uint8, buffer.Size(), buffer.Offset())
         return buffer.DataAsNumpy() if buffer.DataLength() else np.zeros(0, np.uint8)
 

@@ -1,6 +1,7 @@
 """The constants and functions of one C file. Whatever is added twice is kept once."""
 
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -12,6 +13,7 @@ import numpy as np
 from firmware_export.ir.network import C_TYPES, Limits, Value, type_limits
 
 _LINE_WIDTH = 120
+_PACKAGE = Path(__file__).parents[1]
 
 
 def literal(number: float, dtype: np.dtype) -> str:
@@ -21,6 +23,16 @@ def literal(number: float, dtype: np.dtype) -> str:
     if not math.isfinite(number):
         return f"({0 if math.isnan(number) else math.copysign(1, number):.1f}f / 0.0f)"
     return f"{np.float32(number)!s}f"
+
+
+def c_float(number: float) -> str:
+    return literal(number, np.dtype(np.float32))
+
+
+def c_string(text: str) -> str:
+    """A literal of the text's UTF-8. Octal escapes stand for all that could end it, or form a trigraph or a comment."""
+    encoded = text.encode(errors="replace")
+    return '"' + re.sub(rb"[^\w ,.:;()+'-]", lambda byte: b"\\%03o" % ord(byte[0]), encoded).decode() + '"'
 
 
 def store(place: str, expression: str, value: Value, limits: Limits) -> str:
@@ -63,19 +75,29 @@ def strides_of(shape: Sequence[int]) -> list[int]:
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parents[1]),
+        loader=jinja2.FileSystemLoader(_PACKAGE),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
     )
     templates.globals.update(literal=literal, store=store, loops=loops, strides_of=strides_of, C_TYPES=C_TYPES)
+    templates.globals.update(kernel=package_text, limits=np.iinfo)
+    templates.filters.update(c_string=c_string, c_float=c_float, c_values=initialiser)
     return templates
 
 
+def package_text(path: str) -> str:
+    return (_PACKAGE / path).read_text(encoding="utf-8")
+
+
 def render(template: str, /, **values: object) -> str:
-    """Fill in a template, named by its path within this package."""
+    """Fill in a template, named by its path within this package. The text lacks the template's last line break."""
     return _templates().get_template(template).render(**values)
+
+
+def render_file(template: str, /, **values: object) -> str:
+    return render(template, **values).rstrip("\n") + "\n"
 
 
 class Unit:
@@ -88,7 +110,7 @@ class Unit:
     def include(self, path: str) -> None:
         """Copy in a file of helpers, named by its path within this package."""
         if path not in self._included:
-            self._included[path] = (Path(__file__).parents[1] / path).read_text(encoding="utf-8")
+            self._included[path] = package_text(path)
 
     def constant(self, array: np.ndarray, role: str) -> str:
         """The name of a flat, word-aligned array in flash."""
