@@ -1,6 +1,6 @@
 """How users spell precisions, names and options: `int8`, `gmm`, or `gmm:components=8,covariance=full`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -11,6 +11,12 @@ if TYPE_CHECKING:
 
 Precision = Literal["float32", "float16", "int8", "int16x8"]
 Value = TypeVar("Value")
+
+_NARROW_TO_WIDE: tuple[Precision, ...] = ("int8", "int16x8", "float16", "float32")
+
+
+def widest(precisions: Iterable[Precision]) -> Precision:
+    return max(precisions, key=_NARROW_TO_WIDE.index)
 
 
 def look_up(name: str, known: Mapping[str, Value], what: str) -> Value:

@@ -7,6 +7,8 @@ from lowasc.errors import InputError
 
 DEFAULT_RULES = "dcase2021"
 
+Objective = Literal["log-loss", "accuracy"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
@@ -23,6 +25,7 @@ class Rules:
     judges_each_model: bool = False  # else several models are one ensemble
     clip_seconds: float | None = None
     stricter_limit_bytes: int | None = None  # where the organisers state the limit in two ways
+    ranked_by: Objective = "log-loss"
 
     def __post_init__(self) -> None:
         for limit in (self.limit_bytes, self.limit_macs, self.limit_flash_bytes, self.limit_ram_bytes):
@@ -35,14 +38,21 @@ _SINCE_2022 = Rules(limit_bytes=128_000, limit_macs=30_000_000, batch_norm_value
 RULES = {
     rules.name: rules
     for rules in (
-        Rules(name="dcase2020", limit_bytes=512_000, zeros_are_free=True, batch_norm_values=0, clip_seconds=10),
+        Rules(
+            name="dcase2020",
+            limit_bytes=512_000,
+            zeros_are_free=True,
+            batch_norm_values=0,
+            clip_seconds=10,
+            ranked_by="accuracy",
+        ),
         Rules(
             name="dcase2021", limit_bytes=131_072, zeros_are_free=True, clip_seconds=10, stricter_limit_bytes=128_000
         ),
         replace(_SINCE_2022, name="dcase2022", int8_only=True),
-        replace(_SINCE_2022, name="dcase2023"),
-        replace(_SINCE_2022, name="dcase2024"),
-        replace(_SINCE_2022, name="dcase2025", judges_each_model=True),
+        replace(_SINCE_2022, name="dcase2023", ranked_by="accuracy"),
+        replace(_SINCE_2022, name="dcase2024", ranked_by="accuracy"),
+        replace(_SINCE_2022, name="dcase2025", ranked_by="accuracy", judges_each_model=True),
     )
 }
 

@@ -41,12 +41,12 @@ def test_a_model_predicts_as_it_did(model):
 @pytest.mark.parametrize("folder", [NETWORK, "run/fusions/ensemble"])
 def test_a_system_is_saved_again_whole_but_for_its_recordings(folder):
     before = System.load(folder)
-    before.save(folder)
-    after = System.load(folder)
+    before.save("copy")
+    after = System.load("copy")
     assert (after.clips, after.tables.keys()) == (before.clips, {"validation", "test"})
     assert [member.training.history for member in after.members] == [m.training.history for m in before.members]
-    assert probabilities(folder) == pytest.approx(PROBABILITIES[folder], abs=1e-4)
-    assert not Path(folder, "samples.safetensors").exists()
+    assert probabilities("copy") == pytest.approx(PROBABILITIES[folder], abs=1e-4)
+    assert not Path("copy", "samples.safetensors").exists()
 
 
 def test_a_system_exports_and_fuses_without_its_data_set():

@@ -11,6 +11,7 @@ from lowasc.data import load_dataset, read_labels, write_labels
 from lowasc.deploy import Board, emulate, firmware
 from lowasc.errors import InputError
 from lowasc.experiments.jobs import Job
+from lowasc.experiments.recipe import COLUMN_OPTIONS
 from lowasc.experiments.record import EMULATION, FIRMWARE, MODEL_FILE, RECORD
 from lowasc.io.outputs import output_folder
 from lowasc.progress import note
@@ -56,7 +57,8 @@ def _export(options: dict[str, Any], needs: Needs, output: Path) -> None:
     (system,) = needs.values()
     labels = labels_file(system, "test")
     tested = {clip.name for clip in read_labels(labels, locate=False)} if labels.exists() else set()
-    clips = [clip for clip in load_dataset(options["data"]).clips if clip.name in tested]
+    columns = {key: options.get(key) for key in COLUMN_OPTIONS}
+    clips = [clip for clip in load_dataset(options["data"], **columns).clips if clip.name in tested]
     with output_folder(output, kind="export") as draft:
         exported = export(system, precision=options["precision"], output=draft / MODEL_FILE)
         model, agreement = exported.path, exported.agreement

@@ -1,13 +1,18 @@
 """Where jobs run: in this process, in local processes, or on a Dask cluster."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
+from urllib.parse import urlsplit
+
+from threadpoolctl import threadpool_limits
 
 from lowasc.errors import InputError
 from lowasc.extras import require_extra
@@ -17,6 +22,7 @@ from lowasc.progress import note
 Submit = Callable[..., Future[None]]
 
 _CONNECT_SECONDS = 10
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 @contextmanager
@@ -32,7 +38,29 @@ def on_cluster(address: str) -> Iterator[Submit]:
     with client:
         if not client.nthreads():
             note("The scheduler has no workers yet; the jobs wait for them.")
-        yield client.get_executor(pure=False).submit
+        yield partial(client.get_executor(pure=False).submit, _on_the_workers_cores)
+
+
+def _on_the_workers_cores(function: Callable[..., None], *arguments: Any) -> None:
+    """Dask's nanny holds each numerical library to one thread, wherever the user has not set its variable."""
+    import psutil
+    from distributed import get_worker
+
+    worker = get_worker()
+    if not worker.nanny:
+        return function(*arguments)
+    # The nanny's own environment, as the system reports it, is still that with which the user started it.
+    if worker_count() == 1 and "OMP_NUM_THREADS" not in psutil.Process(os.getppid()).environ():
+        os.environ.pop("OMP_NUM_THREADS", None)
+        host = urlsplit(worker.address).hostname
+        neighbours = sum(urlsplit(address).hostname == host for address in worker.client.nthreads())
+        os.environ["OMP_NUM_THREADS"] = str(max(1, worker_count() // neighbours))
+    cores = worker_count()
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(cores)))
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(cores)
+    with threadpool_limits(cores):
+        return function(*arguments)
 
 
 @contextmanager
@@ -88,7 +116,7 @@ class _Processes:
         # Unlike the standard library's, loky's processes do not run the user's script again.
         from joblib.externals.loky import ProcessPoolExecutor
 
-        settings = {"OMP_NUM_THREADS": self._threads}
+        settings = dict.fromkeys(_THREAD_VARIABLES, self._threads)
         self._started.append(ProcessPoolExecutor(1, env=settings, initializer=_end_with, initargs=(os.getpid(),)))
         return self._started[-1]
 

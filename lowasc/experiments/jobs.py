@@ -1,19 +1,20 @@
 """The jobs that a recipe stands for, each after those that it needs."""
 
 import hashlib
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from lowasc.errors import InputError
-from lowasc.experiments.recipe import SPLIT_OPTIONS, Grid, Recipe
+from lowasc.experiments.recipe import COLUMN_OPTIONS, SPLIT_OPTIONS, Grid, ModelChoice, Recipe
 from lowasc.experiments.record import Kind
 from lowasc.options import look_up
+from lowasc.rules import NO_RULES, rules_named
 
 MAX_SYSTEMS = 10_000
 _LONGEST_NAME = 80
@@ -26,6 +27,7 @@ class Job:
     kind: Kind
     options: dict[str, Any]  # keyword arguments of the library function, in which other jobs stand by name
     needs: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()  # those that the options name within their text
 
     @property
     def path(self) -> str:
@@ -38,9 +40,7 @@ class Job:
 
 
 def jobs_of(recipe: Recipe) -> list[Job]:
-    count = sum(
-        math.prod(len(axis) or 1 for axis in (grid.models, grid.features, grid.seeds)) for grid in recipe.systems
-    )
+    count = sum(grid.size for grid in recipe.systems)
     if count > MAX_SYSTEMS:
         raise InputError(f"the grids hold {count:,} systems, and the limit is {MAX_SYSTEMS:,}")
     grids = [(grid, list(_points(grid))) for grid in recipe.systems]
@@ -58,7 +58,9 @@ def jobs_of(recipe: Recipe) -> list[Job]:
         members = names.all(fusion.members) or tuple(systems)
         if nested := [member for member in members if member in fusions]:
             raise InputError(f"{name}: the fusion {nested[0]!r} cannot be a member of another")
-        options = {**fusion.model_dump(exclude={"name", "members"}), "rules": fusion.rules or recipe.rules}
+        rules = fusion.rules or recipe.rules
+        objective = fusion.objective or rules_named(recipe.rules if rules == NO_RULES.name else rules).ranked_by
+        options = {**fusion.model_dump(exclude={"name", "members"}), "rules": rules, "objective": objective}
         jobs.append(Job(name, "fusion", options, members))
     exports = {job.name: job for job in _export_jobs(recipe, names)}
     return _in_order([*jobs, *exports.values(), *_submission_jobs(recipe, names)])
@@ -80,18 +82,30 @@ class _Names:
         return first
 
 
-def _points(grid: Grid) -> Iterator[tuple[str, dict[str, Any]]]:
+@dataclass(frozen=True)
+class _Point:
+    model: ModelChoice
+    features: Any
+    settings: dict[str, Any]
+    seed: int
+
+
+def _points(grid: Grid) -> Iterator[tuple[str, _Point]]:
     """A name depends on its own point alone, so a grid can grow without renaming what is finished."""
     front_ends: Sequence[Any] = grid.features or [None]
-    for model, features, seed in product(grid.models, front_ends, grid.seeds):
-        written = (
-            " ".join(f"{key}={value}" for key, value in features.items()) if isinstance(features, dict) else features
-        )
-        name = _slug(" ".join(filter(None, (grid.name, model, written, seed and f"seed{seed}"))))
-        yield name, {"model": model, "features": features, "seed": seed}
+    for model, features, table, seed in product(grid.models, front_ends, grid.settings, grid.seeds):
+        for values in product(*table.values()):
+            settings = dict(zip(table, values, strict=True))
+            varied = {key: value for key, value in settings.items() if len(table[key]) > 1 or len(grid.settings) > 1}
+            words = (grid.name, model.written, _spelt(features), _spelt(varied), seed and f"seed{seed}")
+            yield _slug(" ".join(filter(None, words))), _Point(model, features, settings, seed)
 
 
-def _system_job(recipe: Recipe, grid: Grid, name: str, point: dict[str, Any], names: _Names) -> Job:
+def _spelt(choice: dict[str, Any] | str | None) -> str | None:
+    return " ".join(f"{key}={value}" for key, value in choice.items()) if isinstance(choice, dict) else choice
+
+
+def _system_job(recipe: Recipe, grid: Grid, name: str, point: _Point, names: _Names) -> Job:
     if grid.teacher and grid.teacher_file:
         raise InputError(f"{name}: give a teacher or a teacher_file, not both")
     links = {key: names.one(value) for key in ("teacher", "start_from") if (value := getattr(grid, key))}
@@ -99,19 +113,24 @@ def _system_job(recipe: Recipe, grid: Grid, name: str, point: dict[str, Any], na
     options = {
         **recipe.model_dump(include={"data", *SPLIT_OPTIONS}),
         **grid.model_dump(include={"epochs", "precision", "prune", "refit", "board", "device"}),
-        **{"settings": grid.settings | responses, "rules": grid.rules or recipe.rules, "teacher": grid.teacher_file},
+        **{"settings": point.settings | responses, "rules": grid.rules or recipe.rules, "teacher": grid.teacher_file},
         **({"subset": grid.subset} if grid.subset else {}),
-        **point,
+        **{"model": point.model.located, "features": point.features, "seed": point.seed},
+        **_columns(recipe),
         **links,
     }
-    return Job(name, "system", options, tuple(links.values()))
+    return Job(name, "system", options, tuple(links.values()), point.model.files)
+
+
+def _columns(recipe: Recipe) -> dict[str, str]:
+    return recipe.model_dump(include=COLUMN_OPTIONS, exclude_none=True)
 
 
 def _export_jobs(recipe: Recipe, names: _Names) -> Iterator[Job]:
     for export in recipe.exports:
         precisions: Sequence[Any] = export.precisions or [None]
         for system, precision in product(names.all(export.systems), precisions):
-            options = {"precision": precision, "target": export.firmware, "data": recipe.data}
+            options = {"precision": precision, "target": export.firmware, "data": recipe.data, **_columns(recipe)}
             yield Job(
                 "+".join(filter(None, (system, precision or "tflite", export.firmware))), "export", options, (system,)
             )

@@ -28,7 +28,7 @@ class Ledger:
     def inputs(self, job: Job, needs: Iterable[Job]) -> str:
         """A digest of all that decides the result. The data may move, as long as its clips stay the same."""
         options = {key: value for key, value in job.options.items() if key != "data"}
-        return _digest([options, self._data, [(need.name, self._result(need)) for need in needs]])
+        return _digest([options, self._data, [(need.name, self._result(need)) for need in needs], *job.files])
 
     def finish(self, job: Job, inputs: str) -> None:
         with output_file(self._stamp(job), ours=Path.is_file) as draft:

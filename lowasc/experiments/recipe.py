@@ -1,8 +1,11 @@
 """The recipe file. Its paths start from its own folder."""
 
+import math
+import re
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -11,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    PlainValidator,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -20,10 +24,13 @@ from lowasc.combine import Method
 from lowasc.errors import InputError
 from lowasc.io.tables import read_text
 from lowasc.options import Precision, describe_faults, look_up
-from lowasc.rules import DEFAULT_RULES
+from lowasc.rules import DEFAULT_RULES, Objective
 
 MAX_RECIPE_BYTES = 2**20
 SPLIT_OPTIONS = {"fold", "all_data", "subset", "validation_fraction"}
+COLUMN_OPTIONS = {"label_column", "group_column", "split_column"}
+
+_NAMED_FILE = re.compile(r"^.+\.py(?=:)|(?<=[:, ]groups=)(?! *(?:auto|\d+) *(?:,|$))[^,]+", re.IGNORECASE)
 
 Item = TypeVar("Item")
 
@@ -36,6 +43,27 @@ _Path = Annotated[Path, AfterValidator(_from_recipe)]
 _Many = Annotated[list[Item], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 _Word = Annotated[Item, BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)]
 _Name = Annotated[_Word[str], Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    written: str
+    located: str  # the same, with the full path of each file that it names
+    files: tuple[Path, ...] = ()
+
+
+def _model_choice(text: object, info: ValidationInfo) -> ModelChoice:
+    """A model may name files, in whose paths letter case counts: `Net.py:Net`, or `fcnn:groups=Groups.csv`."""
+    if not isinstance(text, str) or not text.strip():
+        raise ValueError("must be a model's name")
+    text, files = text.strip(), []
+
+    def locate(match: re.Match[str]) -> str:
+        files.append(_from_recipe(Path(match[0].strip()), info))
+        return str(files[-1])
+
+    located = _NAMED_FILE.sub(locate, text)
+    return ModelChoice(text.lower(), located if files else text.lower(), tuple(files))
 
 
 class _Table(BaseModel):
@@ -65,14 +93,14 @@ class BoardLimits(_Table):
 
 
 class Grid(_Table):
-    """A system for each combination of a model, a front end and a seed."""
+    """A system for each combination of a model, a front end, a seed and the values of the settings."""
 
     name: _Name | None = None
-    models: _Many[_Name] = Field(min_length=1)
+    models: _Many[Annotated[ModelChoice, PlainValidator(_model_choice)]] = Field(min_length=1)
     features: _Many[_Name | dict[str, JsonValue]] = []
     seeds: _Many[Annotated[int, Field(ge=0)]] = Field([0], min_length=1)
     epochs: int | None = None
-    settings: dict[str, JsonValue] = {}
+    settings: _Many[dict[str, _Many[JsonValue]]] = Field([{}], min_length=1)
     impulse_responses: _Path | None = None
     rules: _Name | None = None
     precision: _Word[Precision] | None = None
@@ -85,12 +113,23 @@ class Grid(_Table):
     teacher_file: _Path | None = None
     start_from: _Name | None = None
 
+    @property
+    def size(self) -> int:
+        settings = sum(math.prod(map(len, table.values())) for table in self.settings)
+        return settings * math.prod(len(axis) or 1 for axis in (self.models, self.features, self.seeds))
+
+    @model_validator(mode="after")
+    def _has_a_system(self) -> Self:
+        if empty := [key for table in self.settings for key, values in table.items() if not values]:
+            raise ValueError(f"the setting {empty[0]} has an empty list of values")
+        return self
+
 
 class Fusion(_Table):
     name: _Name = "ensemble"
     members: _Many[_Name] = []  # by default, every system
     method: _Word[Method] = "mean"
-    objective: _Word[Literal["log-loss", "accuracy"]] = "log-loss"
+    objective: _Word[Objective] | None = None  # by default, what the rules rank by
     keep_all: bool = False
     rules: _Name | None = None
 
@@ -117,6 +156,9 @@ class Recipe(_Table):
     all_data: bool = False
     subset: _Path | None = None
     validation_fraction: float = 0.2
+    label_column: str | None = None
+    group_column: str | None = None
+    split_column: str | None = None
     systems: _Many[Grid] = Field(min_length=1)
     fusions: _Many[Fusion] = []
     exports: _Many[Export] = []

@@ -12,7 +12,7 @@ from lowasc.experiments.actions import perform
 from lowasc.experiments.executors import Submit, on_cluster, on_this_machine
 from lowasc.experiments.jobs import Job, jobs_of
 from lowasc.experiments.ledger import Ledger
-from lowasc.experiments.recipe import SPLIT_OPTIONS, Recipe, read_recipe
+from lowasc.experiments.recipe import COLUMN_OPTIONS, SPLIT_OPTIONS, Recipe, read_recipe
 from lowasc.experiments.record import Entry, Run, Status, claim_folder
 from lowasc.experiments.vetting import missing_files, vet
 from lowasc.io.workers import worker_count
@@ -41,13 +41,14 @@ def run(
         settings = settings.model_copy(update={"data": Path(data).absolute()})
     folder = Path(output or settings.output or path.with_name(f"{path.stem}-run")).absolute()
     jobs = _checked_jobs(settings, path)
-    dataset = load_dataset(str(settings.data))
+    dataset = load_dataset(str(settings.data), **settings.model_dump(include=COLUMN_OPTIONS))
+
     split = split_dataset(dataset, **settings.model_dump(include=SPLIT_OPTIONS))
     if not all(clip.path.exists() for part in vars(split).values() for clip in part):
-        vet(jobs, dataset, split)  # names the missing clips
+        vet(jobs, jobs, dataset, split)  # names the missing clips
     record = Run(title=settings.title or path.stem, rules=settings.rules)
     progress = _Progress(record, jobs, folder, Ledger(folder, split))
-    mistakes, dropped = vet(progress.waiting(), dataset, split)
+    mistakes, dropped = vet(jobs, progress.waiting(), dataset, split)
     _refuse(path, mistakes)
     count = 1 if scheduler else _local_workers(progress.waiting(), workers)
     with on_cluster(scheduler) if scheduler else on_this_machine(count) as submit:

@@ -1,15 +1,20 @@
 """Finding a recipe's mistakes, and its hopeless candidates, before any work starts."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lowasc.data import Dataset, Split, check_audio, split_dataset, typical_seconds
 from lowasc.errors import CheckError, InputError
 from lowasc.experiments.actions import board_of
 from lowasc.experiments.jobs import Job
 from lowasc.experiments.recipe import SPLIT_OPTIONS
+from lowasc.options import Precision, widest
 from lowasc.rules import rules_named
+
+if TYPE_CHECKING:
+    from lowasc.training.planning import Plan
 
 _PLANNED = ("features", "epochs", "settings", "rules", "precision", "prune")
 
@@ -20,25 +25,29 @@ def missing_files(jobs: Sequence[Job]) -> list[str]:
         for job in jobs
         for key, value in (job.options | job.options.get("settings", {})).items()
         if isinstance(value, Path)
-    }
+    } | {file: "models" for job in jobs for file in job.files}
     return [f"{key}: there is no {path}" for path, key in paths.items() if not path.exists()]
 
 
-def vet(jobs: Sequence[Job], dataset: Dataset, split: Split) -> tuple[list[str], dict[str, str]]:
-    """Every mistake in `jobs`, and why each system that cannot meet its budget is dropped."""
+def vet(
+    jobs: Sequence[Job], waiting: Sequence[Job], dataset: Dataset, split: Split
+) -> tuple[list[str], dict[str, str]]:
+    """Every mistake in the `waiting` jobs, and why each system that cannot meet its budget is dropped."""
     mistakes: dict[str, str] = {}  # the first job that has each
     dropped: dict[str, str] = {}
-    planner = _Planner(dataset, split) if any(job.kind == "system" for job in jobs) else None
-    for job in jobs:
+    planner = _Planner(jobs, dataset, split)
+    if any(job.kind == "system" for job in waiting):
+        planner.check_clips()
+    for job in waiting:
         try:
-            if job.kind == "system" and planner:
+            if job.kind == "system":
                 planner.plan(job)
-            elif job.kind == "fusion":
-                rules_named(job.options["rules"])
-            elif job.kind == "export" and planner:
+            elif job.kind == "export":
                 planner.check_export(job)
             elif job.kind == "submission":
                 _check_submission(job.options)
+                for name in job.needs:
+                    planner.shipped_precision(name, "int8" if rules_named(job.options["rules"]).int8_only else None)
         except CheckError as error:
             dropped[job.name] = " ".join(str(error).split("\n")[:2]).replace("   ", ": ")
         except InputError as error:
@@ -47,14 +56,22 @@ def vet(jobs: Sequence[Job], dataset: Dataset, split: Split) -> tuple[list[str],
 
 
 class _Planner:
-    def __init__(self, dataset: Dataset, split: Split) -> None:
-        self._dataset, self._split = dataset, split
-        self._seconds = typical_seconds(check_audio([*split.train, *split.validation, *split.test])[: len(split.train)])
+    def __init__(self, jobs: Sequence[Job], dataset: Dataset, split: Split) -> None:
+        self._jobs, self._dataset, self._split = {job.name: job for job in jobs}, dataset, split
+        self._seconds: float | None = None
         self._subsets: set[Path] = set()
-        self._plans: dict[str, Any] = {}  # by their options, since seeds share one
-        self._models: dict[str, Any] = {}  # by the job's name
+        self._plans: dict[str, Plan] = {}  # by their options, since seeds share one
 
-    def plan(self, job: Job) -> None:
+    def check_clips(self) -> float:
+        """Name the unusable clips, and give the length of the others in seconds."""
+        if self._seconds is None:
+            split = self._split
+            self._seconds = typical_seconds(
+                check_audio([*split.train, *split.validation, *split.test])[: len(split.train)]
+            )
+        return self._seconds
+
+    def plan(self, job: Job) -> "Plan":
         from lowasc.training import plan_training
         from lowasc.training.workflow import of_device
 
@@ -69,23 +86,37 @@ class _Planner:
             self._plans[key] = plan_training(
                 options["model"],
                 classes=len(self._dataset.classes),
-                clip_seconds=self._seconds,
+                clip_seconds=self.check_clips(),
                 board=board_of(options),
                 **{name: options[name] for name in _PLANNED},
             )
-        self._models[job.name] = self._plans[key].model
         if options["teacher"]:
             self._plans[key].check_teachable()
+        return self._plans[key]
 
     def check_export(self, job: Job) -> None:
+        precision = self.shipped_precision(job.needs[0], job.options["precision"])
+        if precision == "float16" and job.options["target"] == "tflite-micro":
+            raise InputError("TFLite Micro cannot run float16; give the export other `precisions`")
+
+    def shipped_precision(self, name: str, wanted: Precision | None) -> Precision | None:
+        """In which a system or fusion ships. Any candidate of a fusion may be chosen, so each must be able to."""
         from lowasc.models.catalogue import classifier_type
 
-        if model := self._models.get(job.needs[0]):
-            classifier = classifier_type(model)
+        job, plans = self._jobs[name], {}
+        for member in job.needs if job.kind == "fusion" else [name]:
+            with suppress(CheckError, InputError):  # its own job is dropped, or has the mistake
+                plans[member] = self.plan(self._jobs[member])
+        if job.kind == "fusion":
+            wanted = wanted or ("int8" if rules_named(job.options["rules"]).int8_only else None)
+        precision = wanted or widest(plan.precision for plan in plans.values()) if plans else None
+        for member, plan in plans.items():
+            classifier, who = classifier_type(plan.model), member if member == name else f"{name}'s member {member}"
             if not classifier.exportable:
-                raise InputError(f"{job.needs[0]} cannot be exported; distil it into a network")
-            if job.options["precision"] not in (None, *classifier.precisions):
-                raise InputError(f"{job.needs[0]} can ship only in {' or '.join(classifier.precisions)}")
+                raise InputError(f"{who} cannot be exported; distil it into a network")
+            if precision not in classifier.precisions:
+                raise InputError(f"{who} can ship only in {' or '.join(classifier.precisions)}")
+        return precision
 
 
 def _check_submission(options: Mapping[str, Any]) -> None:

@@ -12,14 +12,12 @@ from lowasc.data import Clip, check_audio
 from lowasc.errors import InputError, listed
 from lowasc.fusion.selection import fused
 from lowasc.matching import match_clips
-from lowasc.options import Precision
+from lowasc.options import Precision, widest
 from lowasc.predictions import Predictions
 from lowasc.progress import note
 from lowasc.rules import Rules
 from lowasc.system import System
 from lowasc.system_format import Part
-
-_NARROW_TO_WIDE: tuple[Precision, ...] = ("int8", "int16x8", "float16", "float32")
 
 
 def open_systems(sources: Mapping[str, object], rules: Rules, precision: Precision | None) -> dict[str, System]:
@@ -31,7 +29,7 @@ def open_systems(sources: Mapping[str, object], rules: Rules, precision: Precisi
         for name, source in sources.items()
     }
     own = {system.precision for system in systems.values()}
-    shared = precision or ("int8" if rules.int8_only else max(own, key=_NARROW_TO_WIDE.index))
+    shared = precision or ("int8" if rules.int8_only else widest(own))
     if precision is None and own != {shared}:
         note(f"note: an ensemble ships in one precision, so every system is sized as {shared}; --precision changes it")
     return {name: replace(system, precision=shared) for name, system in systems.items()}

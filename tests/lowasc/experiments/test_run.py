@@ -1,6 +1,8 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -9,6 +11,7 @@ import pytest
 import soundfile
 from filelock import FileLock
 
+from lowasc.data import load_dataset
 from lowasc.data.synthetic import synthesise_scenes
 from lowasc.errors import InputError
 from lowasc.experiments import Run, run
@@ -128,6 +131,13 @@ def test_a_failed_system_loses_only_what_needs_it(recipe, cli):
         (GRID + GRID, "names two things"),
         (GRID + '[[systems]]\nmodels = ["cnn2d_77", "gmm:parts=3"]', r"(?s)cnn2d_77.*parts"),
         (GRID + '[[systems]]\nmodels = "gmm"\n[[exports]]\nsystems = "gmm"\nprecisions = "int8"', "only in float16"),
+        (
+            GRID + '[[systems]]\nmodels = "gmm"\n[[fusions]]\n[[exports]]\nsystems = "ensemble"\nprecisions = ["int8"]',
+            "member gmm can ship only",
+        ),
+        (GRID + '[[exports]]\nsystems = "cnn2d_7"\nfirmware = "tflite-micro"', "cannot run float16"),
+        ('[[systems]]\nmodels = "fcnn:groups=Absent.csv"', "there is no .*Absent.csv"),
+        (GRID + "settings = {mixup = []}", "empty list"),
         (GRID + '[submission]\nsystems = "cnn2d_7"\nevaluation = "absent"', "there is no .*absent"),
         (GRID + '[submission]\nsystems = "cnn2d_7"\nevaluation = "."', "about"),
         ('rules = "dcase2019"\n' + GRID, "dcase2019"),
@@ -145,6 +155,45 @@ def test_mistakes_are_named_before_any_work(recipe, tmp_path, text, cause):
 def test_a_recipe_as_people_type_it_means_the_same(recipe):
     clean = jobs_of(read_recipe(recipe('all_data = true\n[[systems]]\nmodels = ["gmm"]\nseeds = [1]')))
     assert jobs_of(read_recipe(recipe('All-Data = true\r\n\r\n[System]\r\nModel = " GMM"\r\nseed = "1"'))) == clean
+
+
+def test_lists_of_settings_are_axes_of_the_grid(recipe):
+    jobs = jobs_of(read_recipe(recipe(GRID + "settings = {mixup = [0, 0.5], roll = 0, decay = ['none', 'linear']}")))
+    assert [job.name for job in jobs][:2] == ["cnn2d_7-mixup=0-decay=none", "cnn2d_7-mixup=0-decay=linear"]
+    assert (len(jobs), jobs[-1].options["settings"]) == (4, {"mixup": 0.5, "roll": 0, "decay": "linear"})
+    jobs = jobs_of(read_recipe(recipe(GRID + "settings = [{}, {mixup = 0}]")))
+    assert [job.name for job in jobs] == ["cnn2d_7", "cnn2d_7-mixup=0"]
+
+
+def test_a_groups_file_lies_beside_the_recipe_and_an_edit_trains_again(recipe, tiny_scenes, tmp_path):
+    first, *others = load_dataset(tiny_scenes).classes
+    path = recipe('[[systems]]\nmodels = "fcnn:width=4,groups=My Groups.csv"\nepochs = 1\nrules = "none"')
+    for group in ("one", "other"):
+        rows = f"label,group\n{first},{group}\n" + "".join(f"{name},rest\n" for name in others)
+        (tmp_path / "My Groups.csv").write_text(rows)
+        (entry,) = run(path, workers=1).entries
+        assert System.load(tmp_path / "sweep-run" / entry.path).members[0].model.options["groups"][0] == group
+
+
+@pytest.mark.parametrize("limit", [None, 1])
+def test_a_dask_worker_has_the_cores_that_its_user_allows(limit, tmp_path):
+    script = f"""if __name__ == "__main__":
+        from distributed import LocalCluster
+        from lowasc.experiments.executors import on_cluster
+
+        def threads():
+            import torch
+            return torch.get_num_threads()
+
+        settings = dict(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+        with LocalCluster(**settings, local_directory={str(tmp_path)!r}) as cluster:
+            with on_cluster(cluster.scheduler_address) as submit:
+                print(submit(threads).result())
+    """
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    environment |= {"OMP_NUM_THREADS": str(limit)} if limit else {}
+    found = int(subprocess.check_output([sys.executable, "-c", script], env=environment))
+    assert (found == 1) == (limit == 1 or len(os.sched_getaffinity(0)) == 1)
 
 
 def test_a_folder_that_is_not_free_is_refused(recipe, tmp_path):
