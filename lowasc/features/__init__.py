@@ -1,6 +1,7 @@
 """Front ends, which turn audio into features, and the cache and normalisation of those features."""
 
-from lowasc.features.cache import cache_folder, extract
+from lowasc.features.cache import extract
+from lowasc.features.cache_space import cache_folder
 from lowasc.features.description import describe_input, restore_input
 from lowasc.features.extraction import iterate_features
 from lowasc.features.feature_set import FeatureSet

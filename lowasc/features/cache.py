@@ -1,22 +1,23 @@
 """Features on disk, computed once for each clip and front end.
 
 Each front end has a folder of segments. A segment holds the keys of its clips and then their features, appears
-whole or not at all, and never changes. So reading needs no lock, and one lock keeps two runs from the same work.
+whole or not at all, and never changes. So runs read side by side, and one lock keeps two runs from the same work.
 """
 
 import hashlib
 import math
 import os
-import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from lowasc.errors import InputError
+from lowasc.features.cache_space import cache_folder, delete_unless_held, hold, make_room
 from lowasc.features.extraction import ClipLike, Excerpt, as_excerpt, feature_rows
 from lowasc.features.feature_set import FeatureSet
 from lowasc.features.front_end import FrontEnd
@@ -26,13 +27,6 @@ _VERSION = 1  # raise it when the layout changes, or the values that some front 
 _SEGMENT_BYTES = 2**28  # the most work that a killed run loses
 _NAME_BYTES = 16  # a key is a digest of which clip it is, then a digest of its file's state
 _KEY_BYTES = 2 * _NAME_BYTES
-
-
-def cache_folder() -> Path:
-    """$LOWASC_CACHE, or else lowasc's folder in the user's cache."""
-    if chosen := os.environ.get("LOWASC_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lowasc"
 
 
 def extract(front_end: FrontEnd, clips: Iterable[ClipLike], *, workers: int | None = None) -> FeatureSet:
@@ -48,7 +42,6 @@ def extract(front_end: FrontEnd, clips: Iterable[ClipLike], *, workers: int | No
                 missing = {key: excerpt for key, excerpt in zip(keys, excerpts, strict=True) if key not in store.places}
                 store.remove_outdated(keys)
                 store.add(missing, workers=workers)
-                store.load(set(keys))
     except OSError as error:
         cause = error.strerror or error
         raise InputError(f"{store.folder}: the cache cannot be written: {cause}; set LOWASC_CACHE elsewhere") from None
@@ -84,15 +77,10 @@ class _Store:
         """Map each segment that holds a wanted clip which has no place yet."""
         for path in sorted(self.folder.glob("*.segment")):
             keys = self._keys_in(path)
-            found = {key: row for row, key in enumerate(keys) if key in wanted and key not in self.places}
-            if not found:
-                continue
-            try:
-                rows = np.memmap(path, "<f4", "r", len(keys) * _KEY_BYTES, (len(keys), *self.front_end.shape))
-            except FileNotFoundError:  # another run has just removed it
-                continue
-            self.places.update({key: (len(self.segments), row) for key, row in found.items()})
-            self.segments.append(np.asarray(rows))
+            if any(key in wanted and key not in self.places for key in keys):
+                with suppress(FileNotFoundError), path.open("rb") as file:  # another run may have just removed it
+                    hold(file)
+                    self._map(file, keys)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -114,32 +102,40 @@ class _Store:
         """Delete what killed runs left, damaged segments, and those whose audio has all changed since."""
         latest = {key[:_NAME_BYTES]: key for key in current}
         for path in self.folder.glob("*.partial"):
-            path.unlink()
+            delete_unless_held(path)
         for path in self.folder.glob("*.segment"):
             if all(latest.get(key[:_NAME_BYTES], key) != key for key in self._keys_in(path)):
-                path.unlink()
+                delete_unless_held(path)
 
     def add(self, missing: dict[bytes, Excerpt], *, workers: int | None) -> None:
-        needed, free = len(missing) * self.clip_bytes, shutil.disk_usage(self.folder).free
-        if needed > free:
-            raise OSError(f"the features need {needed / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB are free")
-        keys, size = iter(missing), max(1, _SEGMENT_BYTES // self.clip_bytes)
+        keys, size = list(missing), max(1, _SEGMENT_BYTES // self.clip_bytes)
         rows = feature_rows(self.front_end, missing.values(), workers=workers)
         with closing(rows), progress_bar("Features", len(missing)) as advance:
-            while segment := list(islice(keys, size)):
+            for start in range(0, len(keys), size):
+                # Again for each segment, since other runs and programs use the disk too.
+                make_room(self.folder.parent, (len(keys) - start) * self.clip_bytes)
+                segment = keys[start : start + size]
                 draft = self.folder / f"{uuid.uuid4().hex}-{len(segment)}.partial"
                 try:
                     # Not through a memory map, where a full disk would kill the process.
                     with draft.open("wb") as stream:
+                        hold(stream)
                         stream.writelines(segment)
                         for row in islice(rows, len(segment)):
                             stream.write(row.astype("<f4", copy=False).data)
                             advance(1)
                         stream.flush()
                         os.fsync(stream.fileno())
-                    draft.rename(draft.with_suffix(".segment"))
+                    with draft.rename(draft.with_suffix(".segment")).open("rb") as file:
+                        hold(file)
+                        self._map(file, segment)
                 finally:
                     draft.unlink(missing_ok=True)
+
+    def _map(self, file: BinaryIO, keys: Sequence[bytes]) -> None:
+        rows = np.memmap(file, "<f4", "r", len(keys) * _KEY_BYTES, (len(keys), *self.front_end.shape))
+        self.places.update({key: (len(self.segments), row) for row, key in enumerate(keys)})
+        self.segments.append(np.asarray(rows))
 
     def _keys_in(self, path: Path) -> list[bytes]:
         """No keys if the segment is gone, or is not of the size that its name gives."""

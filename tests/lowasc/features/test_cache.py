@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 import soundfile
 
 from lowasc.errors import InputError
-from lowasc.features import FrontEnd, Normalisation, cache, extract, front_end_named, iterate_features
+from lowasc.features import FrontEnd, Normalisation, cache, cache_space, extract, front_end_named, iterate_features
 from lowasc.io.workers import worker_count
 from tests.lowasc.features.signals import mixture, write_clips
 
@@ -115,8 +116,8 @@ def test_a_full_disk_is_named_and_harms_nothing(paths, folder, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(cache.shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
-        with pytest.raises(InputError, match=r"MB are free.*LOWASC_CACHE"):
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=30_000, total=200_000))
+        with pytest.raises(InputError, match=r"to spare.*LOWASC_CACHE"):
             extract(FRONT_END, paths)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fail)
@@ -124,6 +125,42 @@ def test_a_full_disk_is_named_and_harms_nothing(paths, folder, monkeypatch):
             extract(FRONT_END, paths)
     assert not list(folder.rglob("*.partial"))
     np.testing.assert_array_equal(extract(FRONT_END, paths)[:], directly(paths))
+
+
+def stored_bytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*.segment"))
+
+
+def test_the_least_recently_used_features_make_room(paths, folder, decoded, monkeypatch):
+    monkeypatch.setenv("LOWASC_CACHE_GB", "5e-5")  # two front ends' features
+    first, second, third = (FRONT_END.changed(low_hz=hz) for hz in (0, 10, 20))
+    extract(first, paths), extract(second, paths)
+    for path in folder.rglob("*.segment"):
+        os.utime(path, (0, 0))
+    for front_end in (first, third, first):
+        extract(front_end, paths)
+    assert len(decoded) == 30 and stored_bytes(folder) <= 50_000
+
+
+def test_features_in_use_are_never_deleted(paths, folder, monkeypatch):
+    monkeypatch.setenv("LOWASC_CACHE_GB", "3e-5")
+    in_use = extract(FRONT_END, paths)
+    with pytest.raises(InputError, match="in use, and LOWASC_CACHE_GB allows"):
+        extract(FRONT_END.changed(low_hz=10), paths)
+    assert len(list(folder.rglob("*.segment"))) == 3
+    np.testing.assert_array_equal(in_use[:], directly(paths))
+    del in_use
+    assert len(extract(FRONT_END.changed(low_hz=10), paths)) == 10 and stored_bytes(folder) <= 30_000
+
+
+def test_only_a_limit_that_the_user_set_refuses_a_large_job(paths, folder, monkeypatch):
+    monkeypatch.setattr(cache_space, "DEFAULT_LIMIT_GB", 1e-5)
+    assert len(extract(FRONT_END, paths)) == 10
+    for limit, message in (("1e-5", "LOWASC_CACHE_GB allows"), ("lots", "positive number")):
+        monkeypatch.setenv("LOWASC_CACHE_GB", limit)
+        with pytest.raises(InputError, match=message):
+            extract(FRONT_END.changed(low_hz=10), paths)
+    assert len(list(folder.rglob("*.segment"))) == 3  # deleting would not have helped
 
 
 @pytest.mark.parametrize(("repeats", "workers"), [(1, 1), (1, 2), (40, 2)])
