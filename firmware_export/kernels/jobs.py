@@ -21,6 +21,7 @@ import numpy as np
 from firmware_export.c.unit import Unit
 from firmware_export.ir.fixed_point import Rescale
 from firmware_export.ir.network import Limits, Value, Window, type_limits
+from firmware_export.kernels.allowance import Allowance
 
 LAYER_PARAMETERS = "const void *const *inputs, void *output, void *work, unsigned edges"
 
@@ -69,6 +70,7 @@ class ConvolutionJob(ColumnJob):
     share: float = 1.0  # of the network's MACs. Unrolling a layer with a small one costs flash and gains little
     slices: int = 1  # `weights` holds so many sets of filters, of which a call uses number `edges / SLICE`
     raw: bool = False  # the target takes the bare sums of products of stored values; see portable.sums
+    allowance: Allowance = Allowance()  # noqa: RUF009 (it is frozen)
 
     @property
     def rows(self) -> int:

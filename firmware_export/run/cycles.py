@@ -1,38 +1,51 @@
-"""The price of each Cortex-M4 instruction in cycles, for an estimate from sampled addresses."""
+"""The price of each instruction of a program in cycles, from its disassembly."""
 
 import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from firmware_export.targets import Prices
 
 _LINE = re.compile(r"^ *([0-9a-f]+):\t([a-z][a-z0-9]*)\S*\t?([^@;\n]*)", re.MULTILINE)
 _CONDITION = "(?:eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?"
-_SINGLE_LOAD = re.compile(rf"(?:ldr(?:s?[bh])?|vldr){_CONDITION}")
-_MULTIPLE = re.compile(r"v?(?:ldm|stm|push|pop).*")
-_FIXED_PRICES = [
-    (re.compile(f"(?:{names}){_CONDITION}"), price)
-    for names, price in (
-        ("ldrd|strd", 3),
-        ("b|bl|bx|blx|cbz|cbnz|tbb|tbh", 2),
-        ("vfn?m[as]|vn?ml[as]", 3),
-        ("sdiv|udiv", 7),
-        ("vdiv|vsqrt", 14),
-    )
-]
+_LOAD = "ldr(?:s?[bh])?|vldr|l[bh]u?|lw"  # Thumb's and RISC-V's
+_STORE = "str[bh]?|s[bhw]"
+_MULTIPLE = "v?(?:ldm|stm|push|pop).*"
+_FLOAT_ARITHMETIC = "v(?:add|sub|n?mul|div|sqrt|fn?m[as]|n?ml[as]|cvt[btr]?)"
 
 
-def price_instructions(disassembly: str) -> dict[int, int]:
-    """Cycles by address, from the output of `objdump -d --no-show-raw-insn`."""
-    prices = {}
-    follows_load = False
+class Price(NamedTuple):
+    address: int
+    cycles: int  # after the instruction before it in memory
+    after_jump: int  # the cycles as the target of a branch
+
+
+def price_instructions(disassembly: str, prices: Prices) -> Iterator[Price]:
+    """From the output of `objdump -d --no-show-raw-insn`. What a taken branch adds is left to the run."""
+    loaded = computed = None  # the register that the instruction before has loaded, or has given a float result
     for address, mnemonic, operands in _LINE.findall(disassembly):
-        is_load = bool(_SINGLE_LOAD.fullmatch(mnemonic))
-        if is_load:
-            price = 1 if follows_load else 2
-        elif _MULTIPLE.fullmatch(mnemonic):
-            price = 1 + _words_moved(operands)
-        else:
-            price = next((price for pattern, price in _FIXED_PRICES if pattern.fullmatch(mnemonic)), 1)
-        prices[int(address, 16)] = price
-        follows_load = is_load
-    return prices
+        registers = re.findall(r"\w+", operands)
+        alone = cycles = _price_alone(mnemonic, operands, prices)
+        if _is(_LOAD, mnemonic) and loaded and loaded not in registers[1:]:
+            cycles = prices.pipelined_load
+        # The FPU's result takes a cycle longer if the next instruction reads it.
+        cycles += computed in (registers if _is("vstr|vcmpe?", mnemonic) else registers[1:])
+        yield Price(int(address, 16), cycles, alone)
+        loaded = registers[0] if _is(_LOAD, mnemonic) else None
+        computed = registers[0] if _is(_FLOAT_ARITHMETIC, mnemonic) else None
+
+
+@cache
+def _is(names: str, mnemonic: str) -> bool:
+    return bool(re.fullmatch(f"(?:{names}){_CONDITION}", mnemonic))
+
+
+def _price_alone(mnemonic: str, operands: str, prices: Prices) -> int:
+    if _is(_MULTIPLE, mnemonic):
+        return 1 + _words_moved(operands)
+    table = {_LOAD: prices.load, _STORE: prices.store, **prices.others}
+    return next((price for names, price in table.items() if _is(names, mnemonic)), 1)
 
 
 def _words_moved(operands: str) -> int:

@@ -1,44 +1,53 @@
-"""The processors that generated C runs on, and the programs that each needs."""
+"""The programs that each machine needs, and calling them."""
 
 import os
 import shlex
 import shutil
-from dataclasses import dataclass
-from typing import Literal
+import subprocess
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from firmware_export.errors import InputError
+from firmware_export.targets import CORES, MACHINES, QemuBoard
 
-Machine = Literal["host", "cortex-m4", "cortex-m55"]
+if TYPE_CHECKING:
+    Machine = str  # one of MACHINES
+else:
+    Machine = Literal[MACHINES]
+BOARDS = CORES
 
-ARM_COMPILER = "arm-none-eabi-gcc"
-ARM_DISASSEMBLER = "arm-none-eabi-objdump"
 EMULATOR = "qemu-system-arm"
-HOW_TO_GET_ARM_TOOLS = (
-    "install them with `apt install gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm` (Debian, Ubuntu) "
-    "or `brew install qemu gcc-arm-embedded` (macOS)"
-)
+HARNESS = Path(__file__).parent / "harness"
+TIME_LIMIT = 3600  # seconds; ends a program that hangs
 
 
-@dataclass(frozen=True)
-class EmulatedBoard:
-    name: str  # QEMU's
-    flags: tuple[str, ...]
-    code_start: int
-    ram_start: int  # the board's large memory, which holds the inputs as well as the state
+class RunError(InputError):
+    """The C did not build, or did not run to its end."""
 
 
-BOARDS = {
-    "cortex-m4": EmulatedBoard(
-        "mps2-an386", ("-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"), 0x400, 0x21000000
-    ),
-    "cortex-m55": EmulatedBoard(
-        "mps3-an547", ("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"), 0x60000000, 0x61000000
-    ),
-}
+def missing_tools(machine: Machine) -> list[str]:
+    """Unicorn's hooks are C, so the cores that it runs need this computer's compiler too."""
+    if machine not in MACHINES:
+        raise InputError(f"the machine {machine!r} is not one of {', '.join(MACHINES)}")
+    for_host = [] if host_compiler() else ["cc"]
+    if not (core := CORES.get(machine)):
+        return for_host
+    in_qemu = isinstance(core.emulator, QemuBoard)
+    programs = [core.toolchain.prefix + name for name in ("gcc", "objdump", "nm")] + [EMULATOR] * in_qemu
+    return [program for program in programs if not shutil.which(program)] + for_host * (not in_qemu)
+
+
+def how_to_get_tools(machine: Machine) -> str:
+    if machine in CORES:
+        return f"install them with {CORES[machine].toolchain.how_to_get}"
+    return "install gcc or clang, or name one in $CC"
 
 
 def missing_arm_tools() -> list[str]:
-    return [program for program in (ARM_COMPILER, ARM_DISASSEMBLER, EMULATOR) if not shutil.which(program)]
+    return missing_tools("cortex-m55")
+
+
+HOW_TO_GET_ARM_TOOLS = how_to_get_tools("cortex-m4")
 
 
 def host_compiler() -> list[str] | None:
@@ -52,7 +61,27 @@ def compiler_for(machine: Machine) -> list[str]:
     if machine == "host":
         if command := host_compiler():
             return command
-        raise InputError("no C compiler was found: install gcc or clang, or name one in $CC")
-    if missing := missing_arm_tools():
-        raise InputError(f"emulating a {machine} needs {', '.join(missing)}: {HOW_TO_GET_ARM_TOOLS}")
-    return [ARM_COMPILER, *BOARDS[machine].flags]
+        raise InputError(f"no C compiler was found: {how_to_get_tools(machine)}")
+    if missing := missing_tools(machine):
+        raise InputError(f"emulating a {machine} needs {', '.join(missing)}: {how_to_get_tools(machine)}")
+    return [CORES[machine].toolchain.prefix + "gcc", *CORES[machine].flags]
+
+
+def call(folder: Path, *command: str | Path) -> str:
+    """Run a tool in `folder`, and give what it printed."""
+    name = Path(command[0]).name
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIME_LIMIT,
+        )
+    except subprocess.TimeoutExpired:
+        raise RunError(f"{name} did not end within {TIME_LIMIT} s") from None
+    if done.returncode:
+        raise RunError(f"{name} failed with status {done.returncode}:\n{done.stderr[:4000].rstrip()}")
+    return done.stdout

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from firmware_export.run.flash import DEFAULT_FLASH, Flash
 from firmware_export.run.machines import Machine
 from firmware_export.run.program import Program, build
 from firmware_export.run.workload import Costs, Records, Workload
@@ -29,9 +30,10 @@ def run_network(
     strict: bool = True,
     cycles: bool = False,
     profile: bool = False,
+    flash: str | Flash = DEFAULT_FLASH,
 ) -> NetworkRun:
     """Build `network` once, and run it on `inputs`: for each of its inputs, an array (cases, *its shape)."""
-    with build(network.files, machine, sanitize=sanitize, strict=strict) as program:
+    with build(network.files, machine, sanitize=sanitize, strict=strict, flash=flash) as program:
         return run_built_network(program, network, inputs, cycles=cycles, profile=profile)
 
 
@@ -47,8 +49,8 @@ def run_built_network(
         as_records(np.stack([port.split(case) for case in np.asarray(cases, port.dtype).reshape(-1, *port.shape)]))
         for port, cases in zip(network.inputs, inputs, strict=True)
     ]
-    job = _network_job(network, [block.shape[1] for block in blocks])
-    records, costs = program.run(job, np.hstack(blocks), cycles=cycles, profile=profile)
+    workload = _network_workload(network, [block.shape[1] for block in blocks])
+    records, costs = program.run(workload, np.hstack(blocks), cycles=cycles, profile=profile)
     ends = np.cumsum([port.size * port.dtype.itemsize for port in network.outputs])
     outputs = (
         block.copy().view(port.dtype).reshape(len(records), *port.shape)
@@ -67,7 +69,7 @@ def profile_flags(prefix: str) -> tuple[str, ...]:
     return f"-D{prefix.upper()}_NETWORK_PROFILE", f"-D{prefix}_network_profile=enter_layer"
 
 
-def _network_job(network: "CompiledNetwork", block_bytes: Sequence[int]) -> Workload:
+def _network_workload(network: "CompiledNetwork", block_bytes: Sequence[int]) -> Workload:
     name = f"{network.prefix}_network"
     lines = [f"{name}_reset(state);"]
     for index, port in enumerate(network.inputs):
@@ -80,15 +82,19 @@ def _network_job(network: "CompiledNetwork", block_bytes: Sequence[int]) -> Work
         ]
     lines.append(f"if ({name}_finish(state) != 0) __builtin_trap();")
     sizes = [port.size * port.dtype.itemsize for port in network.outputs]
-    for index, size in enumerate(sizes):
-        lines.append(f"copy_bytes(output + {sum(sizes[:index])}, {name}_output_{index}(state), {size});")
+    copies = (
+        f"copy_bytes(output + {sum(sizes[:index])}, {name}_output_{index}(state), {size});"
+        for index, size in enumerate(sizes)
+    )
     return Workload(
         header=f"{name}.h",
         state_type=f"{name}_state",
         body="\n".join(lines),
+        readout="\n".join(copies),
         pushes=sum(port.steps for port in network.inputs),
         piece_bytes=max(port.step_size * port.dtype.itemsize for port in network.inputs),
         output_bytes=sum(sizes),
         layers=network.layers,
         profile_flags=profile_flags(network.prefix),
+        preparation=f"{name}_clear(state);" if f"{name}_clear" in network.files[f"{name}.h"] else "",
     )

@@ -21,13 +21,14 @@ class Workload:
     profile_flags: tuple[str, ...] = ()  # make the sources call `enter_layer` with an index into `layers`
     outside_layers: str = "(between layers)"  # the profile's name for all other code
     warm_up_pushes: int = 0  # the first pushes, which are left out of the counts
+    preparation: str = ""  # statements on `state` that run once, before the first record, and are not counted
+    readout: str = ""  # statements on `state` and `output` that follow each record, and are not counted
 
     def source(self, input_bytes: int) -> str:
         return f"""#include "{self.header}"
-#define JOB_INPUT_BYTES {input_bytes}u
-#define JOB_OUTPUT_BYTES {self.output_bytes}u
-#define JOB_PUSHES {self.pushes}u
-typedef {self.state_type} job_memory;
+#define WORKLOAD_INPUT_BYTES {input_bytes}u
+#define WORKLOAD_OUTPUT_BYTES {self.output_bytes}u
+typedef {self.state_type} workload_state;
 
 static inline void copy_bytes(unsigned char *to, const void *from, unsigned count)
 {{
@@ -36,7 +37,20 @@ static inline void copy_bytes(unsigned char *to, const void *from, unsigned coun
     }}
 }}
 
-static __attribute__((noinline)) void job_run(job_memory *state, const unsigned char *input, unsigned char *output)
+static inline void prepare_workload(workload_state *state)
+{{
+    (void)state;
+{self.preparation}
+}}
+
+static inline void read_out(workload_state *state, unsigned char *output)
+{{
+    (void)state, (void)output;
+{self.readout}
+}}
+
+static __attribute__((noinline))
+void run_workload(workload_state *state, const unsigned char *input, unsigned char *output)
 {{
 {self.body}
 }}
@@ -45,11 +59,12 @@ static __attribute__((noinline)) void job_run(job_memory *state, const unsigned 
 
 @dataclass(frozen=True)
 class LayerProfile:
-    """One layer's part of a run, from sampled addresses."""
+    """One layer's part of a run."""
 
     name: str
     instructions: int
     cycles: int | None
+    wait_cycles: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,14 +83,16 @@ class Memory:
 
 @dataclass(frozen=True)
 class Costs:
-    """The costs of the first record. Counts are None on the host, and cycles are estimated for the M4 alone."""
+    """The costs of the first record. Counts are None on the host, and cycles on a core without prices."""
 
     memory: Memory
     flash_bytes: int
     instructions: int | None = None
-    cycles: int | None = None
+    cycles: int | None = None  # by the core's prices and the model of flash
     costliest_push: int | None = None  # instructions; the call that finishes a clip counts as a push
     layers: tuple[LayerProfile, ...] = ()
+    wait_cycles: int | None = None  # the part of `cycles` that waits for flash
+    costliest_push_cycles: int | None = None
 
     @property
     def ram_bytes(self) -> int:

@@ -1,7 +1,6 @@
-/* Runs harness-job.h on an emulated Cortex-M: each record of input.bin gives one of output.bin.
+/* Runs a workload on a board of QEMU: each record of input.bin gives one of output.bin.
  *
- * The emulator advances its clock by one step an instruction, so SysTick counts instructions. With SAMPLES defined,
- * SysTick instead interrupts at random moments, and samples.bin gets the interrupted address and layer of each.
+ * The emulator advances its clock by one step an instruction, so SysTick counts instructions.
  * Nothing here calls the C library, so whatever the linker takes from it counts as the project's flash.
  */
 #include <stdint.h>
@@ -13,16 +12,13 @@
 #define COPROCESSOR_ACCESS REGISTER(0xE000ED88)
 #define SYSTICK_RUN_AND_INTERRUPT 7u
 #define SYSTICK_MASK 0xFFFFFFu
-#define PAINT 0xA5A5A5A5u
-#define GUARD_WORDS 64
 #define CALIBRATION_LOOPS 200000u
 
 enum { OPEN = 1, CLOSE = 2, PRINT = 4, WRITE = 5, READ = 6, EXIT = 0x18 }; /* semihosting operations */
 enum { READING = 1, WRITING = 5 };
 enum { FINISHED = 0x20026, FAILED = 0x20023 };
 
-extern uint32_t stack_bottom[], stack_top[];
-extern char project_flash[], project_flash_end[], project_ram[], project_ram_end[];
+extern unsigned char stack_bottom[], stack_top[];
 
 static volatile uint32_t wraps;
 
@@ -36,20 +32,21 @@ static inline __attribute__((always_inline)) uint32_t ticks(void)
     return high << 24 | (-low & SYSTICK_MASK);
 }
 
-static uint32_t *next_mark;
-#ifdef SAMPLES
-#define PUSHED() ((void)0)
-#else
-#define PUSHED() (*next_mark++ = ticks())
-#endif
-#include "harness-job.h"
-
 static struct {
-    uint32_t before[GUARD_WORDS];
-    job_memory state;
-    uint32_t after[GUARD_WORDS];
-} guarded;
-static __attribute__((aligned(8))) unsigned char input[JOB_INPUT_BYTES], output[JOB_OUTPUT_BYTES];
+    uint32_t marks[PUSHES + 1], layers[LAYERS + 1];
+} counted;
+static uint32_t *next_mark, *layer_ticks, layer_start;
+
+#define PUSHED() (*next_mark++ = ticks())
+#include "guarded.h"
+
+void enter_layer(int layer)
+{
+    const uint32_t now = ticks();
+    if (next_mark >= counted.marks + WARM_UP_PUSHES) *layer_ticks += now - layer_start;
+    layer_ticks = counted.layers + 1 + layer;
+    layer_start = now;
+}
 
 static int semihost(int operation, const void *argument)
 {
@@ -77,62 +74,14 @@ static void on_fault(void)
     fail("the processor took a fault\n");
 }
 
-static void restart_timer(uint32_t reload)
+static void restart_timer(void)
 {
     SYSTICK_CONTROL = 0;
-    SYSTICK_RELOAD = reload;
+    SYSTICK_RELOAD = SYSTICK_MASK;
     SYSTICK_VALUE = 0;
     wraps = 0;
     SYSTICK_CONTROL = SYSTICK_RUN_AND_INTERRUPT;
 }
-
-#ifdef SAMPLES
-
-static volatile int current_layer = -1;
-static uint32_t batch[512][2], sample_count, random_state = 1;
-static int sample_file;
-
-void enter_layer(int layer)
-{
-    current_layer = layer;
-}
-
-static __attribute__((used)) void take_sample(const uint32_t *frame)
-{
-    uint32_t *sample = batch[sample_count++ % 512];
-    sample[0] = frame[6];
-    sample[1] = (uint32_t)current_layer;
-    if (sample_count % 512 == 0) {
-        call(WRITE, sample_file, (uintptr_t)batch, sizeof batch);
-    }
-    random_state = random_state * 1664525u + 1013904223u;
-    SYSTICK_RELOAD = (20 + (random_state >> 27)) * SPACING;
-    /* A tick is dozens of instructions. This pause of random length lets a sample fall on any of them. */
-    for (uint32_t pause = random_state >> 21 & 63; pause; pause--) {
-        __asm__ volatile("nop");
-    }
-}
-
-static __attribute__((naked)) void on_timer(void)
-{
-    __asm__("mov r0, sp\n b take_sample");
-}
-
-static void work(void)
-{
-    call(READ, OPEN_FILE("input.bin", READING), (uintptr_t)input, sizeof input);
-    sample_file = OPEN_FILE("samples.bin", WRITING);
-    restart_timer(20);
-    while (*(volatile uint32_t *)&sample_count < SAMPLES) {
-        job_run(&guarded.state, input, output);
-    }
-    SYSTICK_CONTROL = 0;
-    call(WRITE, sample_file, (uintptr_t)batch, sample_count % 512 * sizeof batch[0]);
-}
-
-#else
-
-static uint32_t marks[JOB_PUSHES + 1];
 
 static void on_timer(void)
 {
@@ -142,7 +91,7 @@ static void on_timer(void)
 static uint32_t calibration_ticks(void)
 {
     uint32_t loops = CALIBRATION_LOOPS;
-    restart_timer(SYSTICK_MASK);
+    restart_timer();
     __asm__ volatile("1: subs %0, #1\n bne 1b" : "+r"(loops) : : "cc");
     return ticks();
 }
@@ -150,45 +99,34 @@ static uint32_t calibration_ticks(void)
 static void work(void)
 {
     const int inputs = OPEN_FILE("input.bin", READING), outputs = OPEN_FILE("output.bin", WRITING);
-    const int times = OPEN_FILE("marks.bin", WRITING);
-    uint32_t facts[6], *stack, *word;
-    facts[4] = 2 * CALIBRATION_LOOPS;
-    facts[5] = calibration_ticks();
-    for (word = (uint32_t *)&guarded; word < guarded.after + GUARD_WORDS; word++) {
-        *word = PAINT;
-    }
+    uint32_t facts[3] = {0, 2 * CALIBRATION_LOOPS, calibration_ticks()};
+    volatile unsigned char *stack, *byte;
+    for (byte = guarded.before; byte < guarded.after + GUARD_BYTES; byte++) *byte = PAINT;
     __asm__ volatile("mov %0, sp" : "=r"(stack));
-    for (word = stack_bottom; word < stack; word++) {
-        *(volatile uint32_t *)word = PAINT;
-    }
-    while (call(READ, inputs, (uintptr_t)input, sizeof input) == 0) {
-        next_mark = marks;
-        restart_timer(SYSTICK_MASK);
-        job_run(&guarded.state, input, output);
+    for (byte = stack_bottom; byte < stack; byte++) *byte = PAINT;
+    prepare_workload(&guarded.state);
+    for (int record = 0; call(READ, inputs, (uintptr_t)input, sizeof input) == 0; record++) {
+        next_mark = counted.marks;
+        layer_ticks = counted.layers;
+        restart_timer();
+        run_workload(&guarded.state, input, output);
+        enter_layer(-1);
         PUSHED();
         SYSTICK_CONTROL = 0;
+        read_out(&guarded.state, output);
         call(WRITE, outputs, (uintptr_t)output, sizeof output);
-        call(WRITE, times, (uintptr_t)marks, sizeof marks);
+        if (record == 0) call(WRITE, OPEN_FILE("ticks.bin", WRITING), (uintptr_t)&counted, sizeof counted);
     }
-    for (word = stack_bottom; word < stack && *(volatile uint32_t *)word == PAINT;) {
-        word++;
+    for (byte = stack_bottom; byte < stack && *byte == PAINT;) byte++;
+    for (int index = 0; index < GUARD_BYTES; index++) {
+        if (guarded.before[index] != PAINT || guarded.after[index] != PAINT) fail("the code wrote outside its state\n");
     }
-    for (int index = 0; index < GUARD_WORDS; index++) {
-        if (guarded.before[index] != PAINT || guarded.after[index] != PAINT) {
-            fail("the code wrote outside its state\n");
-        }
-    }
-    facts[0] = sizeof guarded.state;
-    facts[1] = (uint32_t)(stack - word) * 4;
-    facts[2] = (uint32_t)(project_ram_end - project_ram);
-    facts[3] = (uint32_t)(project_flash_end - project_flash);
+    facts[0] = (uint32_t)(stack - byte + 3) / 4 * 4;
     call(WRITE, OPEN_FILE("facts.bin", WRITING), (uintptr_t)facts, sizeof facts);
 }
 
-#endif
-
 /* The emulator loads initialised data in place, and its memory starts as zeros. */
-void on_reset(void)
+void start(void)
 {
     void (*volatile after_enabling_floats)(void) = work;
     COPROCESSOR_ACCESS |= 0xFu << 20;
@@ -198,5 +136,5 @@ void on_reset(void)
 }
 
 __attribute__((section(".vectors"), used)) static const void *const vectors[16] = {
-    stack_top, on_reset, on_fault, on_fault, on_fault, on_fault, on_fault, on_fault, [15] = on_timer,
+    stack_top, start, on_fault, on_fault, on_fault, on_fault, on_fault, on_fault, [15] = on_timer,
 };

@@ -1,11 +1,11 @@
-/* Runs harness-job.h on this computer: each record of input.bin gives one of output.bin. */
+/* Runs harness-workload.h on this computer: each record of input.bin gives one of output.bin. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define PUSHED() ((void)0)
-#include "harness-job.h"
+#include "harness-workload.h"
 
 #define PAINT 0xA5
 #define PAINTED_BYTES 262144u
@@ -28,22 +28,24 @@ static __attribute__((noinline, no_sanitize_address)) size_t repaint_stack(void)
 int main(void)
 {
     /* Blocks of the exact size let the address sanitizer see any step outside them. */
-    job_memory *state = malloc(sizeof *state);
-    unsigned char *input = malloc(JOB_INPUT_BYTES), *output = calloc(JOB_OUTPUT_BYTES, 1);
+    workload_state *state = malloc(sizeof *state);
+    unsigned char *input = malloc(WORKLOAD_INPUT_BYTES), *output = calloc(WORKLOAD_OUTPUT_BYTES, 1);
     FILE *inputs = fopen("input.bin", "rb"), *outputs = fopen("output.bin", "wb"), *facts = fopen("facts.bin", "wb");
     uint32_t sizes[2] = {sizeof *state, 0};
     if (!state || !input || !output || !inputs || !outputs || !facts) {
         return 1;
     }
     memset(state, PAINT, sizeof *state);
-    while (fread(input, JOB_INPUT_BYTES, 1, inputs) == 1) {
-        job_run(state, input, output);
-        fwrite(output, JOB_OUTPUT_BYTES, 1, outputs);
+    prepare_workload(state);
+    while (fread(input, WORKLOAD_INPUT_BYTES, 1, inputs) == 1) {
+        run_workload(state, input, output);
+        read_out(state, output);
+        fwrite(output, WORKLOAD_OUTPUT_BYTES, 1, outputs);
     }
 #if MEASURE_STACK
     /* Only now: the first call of a shared library's function takes kilobytes of stack to find it. */
     repaint_stack();
-    job_run(state, input, output);
+    run_workload(state, input, output);
     sizes[1] = (uint32_t)repaint_stack();
 #else
     (void)repaint_stack;

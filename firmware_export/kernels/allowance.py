@@ -1,0 +1,43 @@
+"""How much memory the kernels may spend on speed, and the search for an allowance that meets a user's limits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from firmware_export.errors import InputError
+
+T = TypeVar("T")
+
+_FLASH_PRICES = (1e-5, 1e-4, 1.0)  # dearer than the default, up to where size alone counts
+_LEAST_WORK_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Allowance:
+    work_bytes: int = 6144  # of a layer's work area. Layers share it, and one that cannot keep to it takes its least
+    flash_price: float = 2e-6  # of a byte, in cycles for each MAC of the network: 5 kB must save about 1 % of the time
+
+
+def fit(
+    write: Callable[[Allowance], T],
+    sizes: Callable[[T], tuple[int, int]],
+    ram_bytes: int | None = None,
+    flash_bytes: int | None = None,
+) -> T:
+    """What `write` gives with the widest allowance whose `sizes`, RAM and flash, are within the limits."""
+    allowance, prices = Allowance(), list(_FLASH_PRICES)
+    if ram_bytes is not None:
+        allowance = replace(allowance, work_bytes=ram_bytes)
+    while True:
+        written = write(allowance)
+        ram, flash = sizes(written)
+        if ram_bytes is not None and ram > ram_bytes:
+            if allowance.work_bytes <= _LEAST_WORK_BYTES:
+                raise InputError(f"the network needs at least {ram:,} B of RAM, and {ram_bytes:,} are left for it")
+            allowance = replace(allowance, work_bytes=min(allowance.work_bytes, ram) * 2 // 3)
+        elif flash_bytes is not None and flash > flash_bytes:
+            if not prices:
+                raise InputError(f"the network needs about {flash:,} B of flash, and {flash_bytes:,} are left for it")
+            allowance = replace(allowance, flash_price=prices.pop(0))
+        else:
+            return written
