@@ -148,6 +148,7 @@ def kernels_for(target: str, allowance: "Allowance | None" = None) -> "Kernels":
         raise InputError(f"the target {target!r} is not one of {', '.join(TARGETS)}")
     packages = (*(CORES[target].kernels if target in CORES else ()), "portable")
     tables = [import_module(f"firmware_export.kernels.{package}").KERNELS for package in packages]
+    jobs = {job for table in tables for job in table}
 
     def allowed(kernel: "Kernel") -> "Kernel":
         def write(job: Any, unit: "Unit") -> "Code | None":
@@ -155,4 +156,4 @@ def kernels_for(target: str, allowance: "Allowance | None" = None) -> "Kernels":
 
         return write if allowance else kernel
 
-    return {job: [allowed(kernel) for table in tables for kernel in table.get(job, ())] for job in tables[-1]}
+    return {job: [allowed(kernel) for table in tables for kernel in table.get(job, ())] for job in jobs}

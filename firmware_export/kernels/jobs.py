@@ -70,6 +70,7 @@ class ConvolutionJob(ColumnJob):
     share: float = 1.0  # of the network's MACs. Unrolling a layer with a small one costs flash and gains little
     slices: int = 1  # `weights` holds so many sets of filters, of which a call uses number `edges / SLICE`
     raw: bool = False  # the target takes the bare sums of products of stored values; see portable.sums
+    steps: int = 1  # see BatchedJob
     allowance: Allowance = Allowance()  # noqa: RUF009 (it is frozen)
 
     @property
@@ -120,6 +121,10 @@ class ConvolutionJob(ColumnJob):
 
 class SlicedDenseJob(ConvolutionJob):
     """A dense layer that accumulates: each call brings one slice of its input."""
+
+
+class BatchedJob(ConvolutionJob):
+    """A call gives `steps` columns, one after the other at `output`. `inputs` holds each step's taps in turn."""
 
 
 Kernel = Callable[[Any, Unit], Code | None]

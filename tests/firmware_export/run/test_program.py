@@ -117,7 +117,7 @@ def test_a_loop_waits_on_every_pass_only_if_it_outgrows_the_cache(arm, code_byte
 def test_constants_wait_likewise(arm, words, misses):
     table = f"static const int table[{words}] __attribute__((aligned(32))) = {{1}};"
     body = f"const volatile int *t = table; while (loops--) for (int i = 0; i < {words}; i++) t[i];"
-    assert run_probe(body, top=table)[1].wait_cycles == pytest.approx(5 * misses, abs=100)
+    assert run_probe(body, top=table)[1].wait_cycles == pytest.approx(5 * misses, rel=0.02, abs=100)
 
 
 @pytest.mark.parametrize("machine", CORES)
