@@ -1,7 +1,7 @@
 """Class probabilities of named clips, and the DCASE output table that stores them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -28,13 +28,20 @@ _NUMBERS = SchemaValidator(core_schema.list_schema(core_schema.float_schema(), f
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """`probabilities` has shape (clips, classes). `stated` holds the class index that a table names for each clip."""
+    """`probabilities` has shape (clips, classes). `stated` holds the class index that a table names for each clip.
+
+    `independent` probabilities, such as a sigmoid's, need not sum to 1.
+    """
 
     filenames: tuple[str, ...]
     classes: tuple[str, ...]
     probabilities: NDArray[np.float64]
     source: str = field(default="predictions", kw_only=True)
     stated: NDArray[np.intp] | None = field(default=None, kw_only=True, repr=False)
+    independent: bool = field(default=False, kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"Predictions({len(self.filenames):,} clips; classes {listed(self.classes, limit=12)})"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "filenames", tuple(self.filenames))
@@ -77,12 +84,12 @@ class Predictions:
             tuple(filenames), tuple(classes), _as_probabilities(numbers, values), source=str(path), stated=stated
         )
 
-    def write(self, path: str | Path) -> None:
-        """Write the tab-separated DCASE output table, with every probability exact."""
+    def write(self, path: str | Path, *, inputs: Iterable[object] = ()) -> None:
+        """Write the tab-separated DCASE output table, with every probability exact, over none of `inputs`."""
         labels = np.array(quoted(self.classes), object)[self.decisions].tolist()
         header = quoted([*_LEADING_COLUMNS, *self.classes])
         rows = zip(quoted(self.filenames), labels, _format_rows(self.probabilities), strict=True)
-        with output_file(Path(path), ours=is_output_table) as draft:
+        with output_file(Path(path), ours=is_output_table, inputs=inputs) as draft:
             tables.write_rows(draft, chain([header], rows))
 
     def aligned(self, filenames: Sequence[str], classes: Sequence[str]) -> "Predictions":
@@ -111,7 +118,9 @@ class Predictions:
         row_order, column_order = np.array(rows, np.intp), np.array(columns, np.intp)
         stated = None if self.stated is None else np.argsort(column_order)[self.stated[row_order]]
         probabilities = self.probabilities[row_order][:, column_order]
-        return Predictions(tuple(filenames), tuple(classes), probabilities, source=self.source, stated=stated)
+        return replace(
+            self, filenames=tuple(filenames), classes=tuple(classes), probabilities=probabilities, stated=stated
+        )
 
     @property
     def decisions(self) -> NDArray[np.intp]:
@@ -147,6 +156,9 @@ class Predictions:
                 f"has negative values, so not probabilities, for {self._name(rows)}; "
                 "`lowasc evaluate --values logits` takes logits and log-probabilities"
             )
+        if self.independent:
+            rows = np.flatnonzero((values > 1 + 1e-6).any(axis=1))
+            return f"has values above 1, so not probabilities, for {self._name(rows)}" if rows.size else None
         if (rows := np.flatnonzero(abs(sums - 1) > SUM_TOLERANCE + 1e-9)).size:
             return (
                 f"the probabilities of {self._name(rows)} do not sum to 1 (the first sum, over "
@@ -171,9 +183,9 @@ def is_output_table(path: Path) -> bool:
     return bool(numbers.size) and list(_format_rows(numbers)) == ["\t".join(row[2:]) for row in rows[1:]]
 
 
-def check_table_output(path: str | Path) -> None:
+def check_table_output(path: str | Path, *, inputs: Iterable[object] = ()) -> None:
     """Refuse, before long work, a destination that `Predictions.write` would refuse."""
-    check_output_file(Path(path), ours=is_output_table)
+    check_output_file(Path(path), ours=is_output_table, inputs=inputs)
 
 
 def _as_probabilities(numbers: NDArray[np.float64], values: Values) -> NDArray[np.float64]:

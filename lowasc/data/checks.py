@@ -1,22 +1,23 @@
-"""Finding missing, empty, truncated and broken audio from each file's two ends, without decoding the rest."""
+"""Finding missing, empty, truncated and broken clips before any long work, and measuring the others."""
 
 import os
-import struct
 from bisect import bisect
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import BinaryIO
+from functools import partial
+from typing import TYPE_CHECKING
 
 from lowasc.data.clips import Clip
 from lowasc.errors import InputError, listed
+from lowasc.io.decoding.wav_header import UnusableAudioError, is_wav, read_wav_layout
 from lowasc.io.tables import is_features_name
 from lowasc.progress import note, progress_bar
 
+if TYPE_CHECKING:
+    from lowasc.io.decoding.opening import Findings
+
 ODD_LENGTH_RATIO = 1.5
 _OFFSET_SLACK = 0.05  # seconds by which a rounded offset may pass the end of its recording
-_UNCOMPRESSED_BITS = {1: (8, 16, 24, 32), 3: (32, 64), 0xFFFE: (8, 16, 24, 32, 64)}  # PCM, float, extensible
-_UNKNOWN_LENGTH = 0x7FFF0000  # programs that write WAV to a pipe declare about 2 or 4 GiB
-_LARGEST_OGG_PAGE = 65_307
+_TASK_FILES = 50
 
 
 def check_audio(clips: Sequence[Clip], *, note_lengths: bool = True, frame_seconds: float = 1.0) -> list[float]:
@@ -45,23 +46,25 @@ def measure_audio(clips: Sequence[Clip], *, frame_seconds: float = 1.0) -> list[
     """For each clip, its duration in seconds or the reason why it cannot be used."""
     paths = [str(clip.path) for clip in clips]
     lengths: dict[str, float | str] = {}
-    compressed = []
+    others = []
     distinct = dict.fromkeys(paths)
     with progress_bar("Checking audio", len(distinct)) as advance:
         for path in distinct:
-            if is_features_name(path):
-                lengths[path] = _measure_features(path, frame_seconds)
-                advance(1)
-            elif (result := _measure_plain_file(path)) is None:
-                compressed.append(path)
+            if (result := _measure_integer_wav(path)) is None:
+                others.append(path)
             else:
                 lengths[path] = result
                 advance(1)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            for start in range(0, len(compressed), 1000):
-                batch = compressed[start : start + 1000]
-                lengths.update(zip(batch, pool.map(_measure_with_decoder, batch), strict=True))
-                advance(len(batch))
+        if others:
+            from lowasc.io.decoding.opening import remember
+            from lowasc.io.workers import map_in_order, worker_count
+
+            size = min(_TASK_FILES, -(-len(others) // worker_count()))
+            tasks = [others[start : start + size] for start in range(0, len(others), size)]
+            for results, found in map_in_order(partial(_measure_files, frame_seconds), tasks, workers=worker_count()):
+                lengths.update(results)
+                remember(found)  # so that the workers who decode these files need not inspect them again
+                advance(len(results))
     return [_segment_length(clip, lengths[path]) for clip, path in zip(clips, paths, strict=True)]
 
 
@@ -100,78 +103,33 @@ def _segment_length(clip: Clip, length: float | str) -> float | str:
     return min(offset, length) - onset
 
 
-def _measure_features(path: str, frame_seconds: float) -> float | str:
-    from lowasc.io.arrays import open_features
-
-    try:
-        return open_features(path).shape[-1] * frame_seconds
-    except InputError as error:
-        return str(error).removeprefix(f"{path}: ")
-
-
-def _measure_plain_file(path: str) -> float | str | None:
-    """Judge a file by its container, or return None to leave it to the decoder.
-
-    libsndfile takes several times as long, and reads a truncated WAV or Ogg file as a short one.
-    """
+def _measure_integer_wav(path: str) -> float | str | None:
+    """Judge the commonest kind of file by its header alone, or return None to leave it to the decoders."""
     try:
         with open(path, "rb", buffering=512) as stream:  # noqa: PTH123 (a Path costs as much as the check)
             size = os.fstat(stream.fileno()).st_size
-            start = stream.read(12)
-            if start[:4] + start[8:] == b"RIFFWAVE":
-                return _measure_wav(stream, size)
-            if start.startswith(b"OggS"):
-                stream.seek(max(size - _LARGEST_OGG_PAGE, 0))
-                return None if _ends_with_whole_page(stream.read()) else "is truncated: its last Ogg page is cut short"
+            layout = read_wav_layout(stream, size) if size and is_wav(stream.read(12)) else None
+    except UnusableAudioError as error:
+        return str(error)
     except FileNotFoundError:
         return "is missing"
     except OSError as error:
         return f"cannot be read: {error.strerror}"
-    return None
+    if layout is None or layout.sample_type is None or "f" in layout.sample_type:
+        return None
+    return layout.size_bytes // layout.frame_bytes / layout.rate or "holds no samples"
 
 
-def _measure_wav(stream: BinaryIO, size: int) -> float | str | None:
-    bytes_per_second, position = 0, 12
-    while len(chunk := stream.read(24)) >= 8:
-        kind, length = struct.unpack_from("<4sI", chunk)
-        position += 8
-        if kind == b"fmt " and len(chunk) == 24:
-            code, channels, rate, _, frame_bytes, bits = struct.unpack_from("<HHIIHH", chunk, 8)
-            usual = bits in _UNCOMPRESSED_BITS.get(code, ()) and 8 * frame_bytes == channels * bits
-            bytes_per_second = rate * frame_bytes if usual else 0
-        elif kind == b"data" and position + length <= size:
-            return length / bytes_per_second if length and bytes_per_second else None
-        elif kind == b"data" and length < _UNKNOWN_LENGTH:
-            return f"is truncated: it holds {size - position:,} of {length:,} bytes of audio"
-        elif b"\0" in kind:
-            break
-        position = stream.seek(position + length + length % 2)
-    return None
+def _measure_files(frame_seconds: float, paths: Sequence[str]) -> tuple[dict[str, float | str], "Findings"]:
+    from lowasc.io.arrays import open_features
+    from lowasc.io.audio import audio_seconds
+    from lowasc.io.decoding.opening import findings
 
-
-def _ends_with_whole_page(tail: bytes) -> bool:
-    """An Ogg page has 27 bytes of header, the last of which counts the one-byte segment sizes that follow."""
-    page = tail.rfind(b"OggS\0")
-    if page < 0 or page + 27 > len(tail):
-        return False
-    body = page + 27 + tail[page + 26]
-    return body + sum(tail[page + 27 : body]) <= len(tail)
-
-
-def _measure_with_decoder(path: str) -> float | str:
-    from lowasc.io.audio import audio_seconds, read_audio
-
-    try:
-        seconds = audio_seconds(path)
-    except InputError as error:
-        return str(error).removeprefix(f"{path}: ")
-    if not seconds:
-        return "holds no samples"
-    if not path.lower().endswith((".ogg", ".oga", ".opus")):
-        # An MP3 file without a length header has only an estimated length, so its very end is not asked for.
-        onset = 0.98 * seconds if path.lower().endswith(".mp3") else max(seconds - 0.001, 0)
+    lengths: dict[str, float | str] = {}
+    for path in paths:
         try:
-            read_audio(path, sample_rate=44_100, onset=onset, limit=1)
-        except InputError:
-            return "is truncated or damaged: its end cannot be decoded"
-    return seconds
+            is_features = is_features_name(path)
+            lengths[path] = open_features(path).shape[-1] * frame_seconds if is_features else audio_seconds(path)
+        except InputError as error:
+            lengths[path] = str(error).removeprefix(f"{path}: ")
+    return lengths, findings(paths)

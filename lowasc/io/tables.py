@@ -7,13 +7,18 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, repeat
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
 from lowasc.errors import InputError
 from lowasc.matching import plain
 
-AUDIO_SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64")
+AUDIO_SUFFIXES = (
+    *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".aif", ".aiff", ".aifc", ".au"),
+    *(".caf", ".w64", ".rf64", ".bwf", ".snd", ".sph", ".mp2", ".m4b", ".amr", ".awb", ".wma", ".ac3", ".wv", ".ape"),
+    *(".mka", ".weba", ".webm", ".3gp", ".3ga", ".3gpp", ".mp4", ".mov", ".mkv", ".avi"),
+)
 CLIP_SUFFIXES = (*AUDIO_SUFFIXES, ".npy")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 FILE_COLUMNS = (
@@ -30,8 +35,7 @@ MAX_COLUMNS = 2_000
 
 _SEPARATORS = "\t,;|"
 _HEADER_LINES = 50  # how far down the header may stand
-_BLOCK_CHARACTERS = 2**18  # rows are split a block at a time, so that a number is never held long as a string
-_BLOCK_ROWS = 2_000
+_BLOCK_ROWS = 2_000  # rows are split a block at a time, so that a number is never held long as a string
 _LONGEST_LINE = 200_000
 # 1,200.5, 1.200,5 or 1 200,5: the decimal mark shows what the other mark means
 _GROUPED_NUMBER = re.compile(r"\d{1,3}([,. '])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
@@ -64,16 +68,9 @@ class Table:
 
     def blocks(self) -> Iterator[list[Sequence[str]]]:
         """Successive runs of rows, each as its columns of unstripped cells."""
-        if '"' in self.body:  # a quoted cell may span lines, so the text cannot be cut at just any of them
-            yield from self._split_irregular(self.body, self.first_line)
-            return
-        start, line = 0, self.first_line
-        while start < len(self.body):
-            end = self.body.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(self.body)
-            text = self.body[start:end]
-            lines = text.removesuffix("\n").split("\n")
-            yield from [columns] if (columns := self._split_regular(lines)) else self._split_irregular(text, line)
-            start, line = end, line + len(lines)
+        rows = (cells for _, cells in self._rows())
+        while block := list(islice(rows, _BLOCK_ROWS)):
+            yield list(zip(*block, strict=True))
 
     def columns(self, indices: Iterable[int]) -> dict[int, list[str]]:
         """The stripped cells of the given columns."""
@@ -85,31 +82,16 @@ class Table:
 
     def error(self, row: int, cause: str) -> InputError:
         """An error that names the line of the file on which the row, counted from 0, starts."""
-        line, _ = next(islice(self._rows(self.body, self.first_line), row, None))
+        line, _ = next(islice(self._rows(), row, None))
         return InputError(f"{self.path}, line {line}: {cause}")
 
-    def _split_regular(self, lines: list[str]) -> list[Sequence[str]]:
-        """The columns, if all the lines are plain full rows. One split of the block is much faster than `csv`."""
-        if set(map(str.count, lines, repeat(self.separator))) != {self.width - 1}:
-            return []
-        cells = self.separator.join(lines).split(self.separator)
-        columns: list[Sequence[str]] = [cells[index :: self.width] for index in range(self.width)]
-        names = set(map(str.strip, columns[self.file_column]))
-        regular = names.isdisjoint(("", *_SUMMARY_ROWS, *self.header[self.file_column : self.file_column + 1]))
-        return columns if regular and not any(map(str.startswith, lines, repeat("#"))) else []
-
-    def _split_irregular(self, text: str, first_line: int) -> Iterator[list[Sequence[str]]]:
-        rows = (cells for _, cells in self._rows(text, first_line))
-        while block := list(islice(rows, _BLOCK_ROWS)):
-            yield list(zip(*block, strict=True))
-
-    def _rows(self, text: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line number, leaving out empty rows, comments, totals and repeats of the header."""
-        reader = _reader((match[0] for match in _LINE.finditer(text)), self.separator)
-        line = first_line
+        reader = _reader(map(itemgetter(0), _LINE.finditer(self.body)), self.separator)
+        line, odd_starts = self.first_line, {"", *_SUMMARY_ROWS, *self.header[:1]}
         try:
             for cells in reader:
-                here, line = line, first_line + reader.line_num
+                here, line = line, self.first_line + reader.line_num
                 if len(cells) != self.width:
                     if any(map(str.strip, cells[self.width :])) and not _is_comment(cells):
                         raise InputError(
@@ -117,13 +99,15 @@ class Table:
                             f"columns; put quotes around any value that holds {self.separator!r}"
                         )
                     cells = (cells + [""] * self.width)[: self.width]
-                if any(map(str.strip, cells)) and not _is_comment(cells) and not self._is_header(cells):
+                first = cells[0].strip()
+                if (first not in odd_starts and first[0] not in "#`") or self._holds_values(cells):
                     yield here, cells
         except csv.Error as error:
             raise InputError(f"{self.path}, line {line}: a quote is misplaced or never closed ({error})") from None
 
-    def _is_header(self, cells: list[str]) -> bool:
-        return bool(self.header) and cells[0].strip() == self.header[0] and tuple(map(str.strip, cells)) == self.header
+    def _holds_values(self, cells: list[str]) -> bool:
+        stripped = tuple(map(str.strip, cells))
+        return any(stripped) and stripped != self.header and not _is_comment(cells)
 
 
 def read_table(path: str | Path, *, key_columns: Sequence[str] = FILE_COLUMNS) -> Table:

@@ -1,16 +1,18 @@
-"""An ordered map over all cores that runs only a little ahead of its reader."""
+"""Work on several cores: an ordered map, and processes for long jobs. No worker outlives its parent."""
 
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing.connection import wait
-from typing import TypeVar
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -34,6 +36,7 @@ def worker_count(workers: int | None = None) -> int:
 
 
 def map_in_order(function: Callable[[Item], Result], tasks: Sequence[Item], *, workers: int) -> Iterator[Result]:
+    """The results in order, computed only a little ahead of their reader."""
     # The cores are taken already. Pools that are at one thread are left alone, so that maps may end in any order.
     pools = ThreadpoolController().select(user_api="blas")
     threaded = [pool["filepath"] for pool in pools.info() if pool["num_threads"] > 1]
@@ -56,6 +59,18 @@ def map_in_order(function: Callable[[Item], Result], tasks: Sequence[Item], *, w
             executor.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def job_processes(workers: int) -> Iterator[Callable[..., Future[None]]]:
+    """Yield a `submit` for long jobs, each of which runs in a process with its share of the cores."""
+    processes = _Processes(workers)
+    with ThreadPoolExecutor(workers) as threads:
+        try:
+            yield lambda function, *arguments: threads.submit(processes.call, function, *arguments)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+            processes.stop()
+
+
 def _executor(workers: int, tasks: int) -> Executor:
     """Processes where forking is safe and repays its cost, since threads on short clips mostly wait for the GIL.
 
@@ -63,18 +78,56 @@ def _executor(workers: int, tasks: int) -> Executor:
     """
     if sys.platform == "linux" and tasks >= 2 * _TASKS_AHEAD and not multiprocessing.current_process().daemon:
         count = min(workers, tasks // _TASKS_AHEAD)
-        return ProcessPoolExecutor(count, multiprocessing.get_context("fork"), initializer=_follow_parent)
+        return ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_forked, (os.getpid(),))
     return ThreadPoolExecutor(workers)
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does: an orphan would keep its file locks for ever."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = multiprocessing.parent_process()
-    assert parent is not None
+class _Processes:
+    """Pools of one process each. In one shared pool, a process killed for its memory would end every job."""
+
+    def __init__(self, count: int) -> None:
+        self._threads = str(max(1, worker_count() // count))
+        self._started: list[Any] = []
+        self._idle: SimpleQueue[Any] = SimpleQueue()
+        for _ in range(count):
+            self._idle.put(self._start())
+
+    def call(self, function: Callable[..., None], *arguments: Any) -> None:
+        from joblib.externals.loky import BrokenProcessPool
+
+        pool = self._idle.get()
+        try:
+            pool.submit(function, *arguments).result()
+        except BrokenProcessPool:
+            pool = self._start()
+            raise InputError("its process was killed, perhaps for lack of memory; try fewer --workers") from None
+        finally:
+            self._idle.put(pool)
+
+    def stop(self) -> None:
+        for pool in self._started:
+            pool.shutdown(kill_workers=True)
+
+    def _start(self) -> Any:
+        # Unlike the standard library's, loky's processes do not run the user's script again.
+        from joblib.externals.loky import ProcessPoolExecutor
+
+        settings = {"OMP_NUM_THREADS": self._threads}
+        self._started.append(ProcessPoolExecutor(1, env=settings, initializer=_end_with, initargs=(os.getpid(),)))
+        return self._started[-1]
+
+
+def _start_forked(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    _end_with(parent)
+
+
+def _end_with(parent: int) -> None:
+    """An orphan would work on, and keep its file locks for ever."""
 
     def watch() -> None:
-        wait([parent.sentinel])
+        while os.getppid() == parent:
+            time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,1 @@
+"""Decoders. Each hears all of a file, or refuses it with the cause."""
