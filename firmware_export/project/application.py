@@ -86,6 +86,7 @@ class Application:
             template,
             self.network.prefix,
             app=self,
+            metadata=self.metadata,
             network=self.network,
             classes=self.metadata.classes,
             labels=label_names(self.metadata.classes),

@@ -59,6 +59,7 @@ def firmware(
         classes=read_classes(classes),
         time_axis=time_axis,
         self_test=self_test,
+        also_read=[classes],
         **choices,  # the library names a wrong one
     )
     if as_json:

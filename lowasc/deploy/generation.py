@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from firmware_export.graph import Graph, read_graph
 from firmware_export.metadata import Metadata
 from firmware_export.project.files import Layout, Project, make_project
-from firmware_export.project.micro import check_supported, micro_project
+from firmware_export.project.micro import micro_project
 from firmware_export.run.machines import host_compiler
 from lowasc.deploy.outside import describe_model
 from lowasc.errors import InputError
@@ -53,12 +53,14 @@ def firmware(
     classes: Sequence[str] | None = None,
     time_axis: int | None = None,
     self_test: bool = True,
+    also_read: Sequence[object] = (),
 ) -> Firmware:
     """Write a C project for a system, a .tflite file or a shipped model such as `esc10`.
 
     A system is exported first, as `precision`: by default int8, or floating point where it has no integer form.
     `gain_db` scales the audio, and `decision_seconds` sets the time between decisions (by default, one clip).
     `features`, `normalisation` (a .npz file of `mean` and `deviation`) and `time_axis` describe an outside model.
+    `also_read` names further files that the project must not replace, such as the one that `classes` came from.
     """
     target = look_up(target, {name: name for name in get_args(Target)}, "target")
     layout = look_up(layout, {name: name for name in get_args(Layout)}, "layout")
@@ -67,7 +69,8 @@ def firmware(
     if target == "tflite-micro" and (gain_db or decision_seconds is not None or layout != "cmake"):
         raise InputError("a gain, a decision period and the Arduino layout need a target other than tflite-micro")
     output = Path(output)
-    check_output_folder(output, kind="firmware project", inputs=[source, normalisation])
+    inputs = [source, normalisation, *also_read]
+    check_output_folder(output, kind="firmware project", inputs=inputs)
     name, content, graph, notes = _open(source, precision, target)
     try:
         metadata = describe_model(
@@ -78,7 +81,7 @@ def firmware(
                 "the features go in as they are; if the model was trained on standardised ones, give --normalisation"
             )
         if target == "tflite-micro":
-            files, result = _for_runtime(output, content, graph, metadata, prefix, notes)
+            files, result = _for_runtime(output, content, metadata, prefix, notes)
         else:
             if self_test and not host_compiler():
                 self_test = False
@@ -96,7 +99,7 @@ def firmware(
             files, result = project.files, _summary(output, project, target, notes)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    with output_folder(output, kind="firmware project") as folder:
+    with output_folder(output, kind="firmware project", inputs=inputs) as folder:
         for path, text in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text, encoding="utf-8", newline="\n")
@@ -118,33 +121,17 @@ def _open(
             if precision is not None:
                 raise InputError(f"{source}: a .tflite file is compiled as it is; --precision applies to a system")
             return str(source), path.read_bytes(), graph, []
-    from lowasc.export.examples import DataOptions
-    from lowasc.export.exporting import check_precision, convert
-    from lowasc.export.from_system import system_source
-    from lowasc.system import System
+    from lowasc.export import system_file
 
-    check_precision(precision)
-    system, name = (source, "the system") if isinstance(source, System) else (System.load(source), str(source))
-    if precision is None and any("int8" in member.classifier.precisions for member in system.members):
-        precision = "int8"
-    elif precision is None:
-        precision = "float32" if target == "tflite-micro" else system.precision
-    opened = system_source(system, name=name, precision=precision, options=DataOptions(None))
-    content, exported = convert(opened, precision=precision, output=Path())
-    agreement = exported.agreement
-    examples = f"{agreement.examples} {agreement.kind}"
-    note = f"as {precision}, it gives the system's label on {agreement.same_label:.1%} of {examples}"
-    return name, content, read_graph(content), [note, *exported.notes]
+    content, exported = system_file(source, precision=precision, float16=target != "tflite-micro")
+    name = str(source) if isinstance(source, str | Path) else "the system"
+    return name, content, read_graph(content), [exported.summary, *exported.notes]
 
 
 def _for_runtime(
-    output: Path, content: bytes, graph: Graph, metadata: Metadata, prefix: str, notes: list[str]
+    output: Path, content: bytes, metadata: Metadata, prefix: str, notes: list[str]
 ) -> tuple[dict[str, str], Firmware]:
-    from lowasc.export.draft import Draft
-
-    check_supported(graph)
-    # Writing the file anew aligns its buffers, and leaves out the metadata, which would only take flash.
-    files, arena = micro_project(Draft(content).to_bytes(), metadata, prefix=prefix)
+    files, arena = micro_project(content, metadata, prefix=prefix)
     if metadata.inputs:
         notes.append("it takes normalised features; the other targets can compute log-mel and MFCC from PCM")
     facts = (metadata.classes, tuple(sorted(files)), tuple(notes))

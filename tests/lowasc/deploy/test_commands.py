@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -164,6 +165,27 @@ def test_float16_is_refused_for_tflite_micro_and_runs_in_our_c(cli, folder, tmp_
 def test_a_shipped_model_is_found_by_name(cli, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(predictors, "SHIPPED_MODELS", folder)
     assert cli("firmware", "model", "-o", tmp_path / "p", "--no-self-test", "--json").json["classes"] == list(CLASSES)
+
+
+def test_a_project_never_replaces_what_it_is_made_from(cli, folder, tmp_path):
+    system = shutil.copytree(folder / "system", tmp_path / "s")
+    before = {path: path.read_bytes() for path in system.iterdir()}
+    assert cli("firmware", system, "-o", system).status == 2
+    assert before == {path: path.read_bytes() for path in system.iterdir()}
+    project = shutil.copytree(folder / "project", tmp_path / "p")
+    refused = cli("firmware", folder / "model.tflite", "-o", project, "--classes", project / "Makefile")
+    assert (refused.status, "Makefile" in refused.stderr) == (2, True)
+
+
+def test_generating_again_keeps_a_git_repository_and_the_folder_s_mode(require_tools, cli, folder, tmp_path):
+    require_tools("git")
+    project = shutil.copytree(folder / "project", tmp_path / "p")
+    subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+    project.chmod(0o700)
+    repository = sorted((project / ".git").rglob("*"))
+    assert cli("firmware", folder / "model.tflite", "-o", project, "--no-self-test", "--prefix", "net").status == 0
+    assert (sorted((project / ".git").rglob("*")), project.stat().st_mode & 0o777) == (repository, 0o700)
+    assert b"src/net.c" in subprocess.check_output(["git", "status", "-uall", "--short"], cwd=project)
 
 
 def test_without_the_arm_tools_it_runs_on_the_host_and_says_how_to_get_them(cli, folder, monkeypatch):
