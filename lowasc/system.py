@@ -8,19 +8,21 @@ from typing import get_args
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 from torch import Tensor
 
 from lowasc import system_format as stored
-from lowasc.combine import Combination, combine
+from lowasc.combine import Combination
 from lowasc.data import Clip, read_labels, write_labels
-from lowasc.errors import InputError
+from lowasc.data.windows import cut_windows
+from lowasc.errors import InputError, listed
 from lowasc.features import FrontEnd, Normalisation, extract
 from lowasc.io.outputs import output_folder
 from lowasc.models import ModelSpec, build_classifier
-from lowasc.models.base import Classifier, Examples, logits_in_batches
-from lowasc.models.catalogue import with_defaults
+from lowasc.models.base import Classifier, Examples, digest_of, logits_in_batches
+from lowasc.models.catalogue import OWN, with_defaults
+from lowasc.models.session import first_words
+from lowasc.models.stand_ins import ClipStatistics
 from lowasc.options import Precision
 from lowasc.predictions import Predictions
 from lowasc.system_format import Part, TrainingRecord
@@ -28,12 +30,21 @@ from lowasc.system_format import Part, TrainingRecord
 Features = NDArray[np.float32]  # (clips, channels, bands, frames), not normalised
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Samples:
-    """Features of a few clips, with which a system exports when its data set is gone."""
+    """Features of a few clips, to export with. They could be played back, so saving keeps only their statistics."""
 
     calibration: Features  # of training clips
     held_out: Features  # of clips that it never trained on, for comparing an export with its source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SavedMember:
+    """What a member's folder holds for exporting it."""
+
+    digest: str  # of the classifier as it was loaded
+    graph: bytes
+    statistics: ClipStatistics | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +55,30 @@ class Member:
     classifier: Classifier
     samples: Samples | None = None
     training: TrainingRecord = field(default_factory=TrainingRecord)
+    saved: SavedMember | None = None
+
+    def __repr__(self) -> str:
+        return f"Member({self.training.name or self.model.kind} on {self.front_end.kind} {self.front_end.shape})"
 
     def logits(self, features: Examples) -> NDArray[np.float32]:
         """(clips, classes) for features that are not yet normalised."""
         return logits_in_batches(self.classifier, features, self.normalisation.apply)
+
+    @property
+    def graph(self) -> bytes:
+        """The classifier in ONNX, for one clip. A saved graph serves while it holds: the ranges go by its names."""
+        if self.saved and self.saved.digest == digest_of(self.classifier):
+            return self.saved.graph
+        return self.classifier.graph(self.front_end.shape)
+
+    def statistics(self) -> ClipStatistics | None:
+        """Of its training clips, if it knows any, with the ranges of the tensors in `graph`."""
+        if self.samples:
+            return ClipStatistics.of(self.graph, self.normalisation.apply(self.samples.calibration))
+        if not (self.saved and self.saved.statistics):
+            return None
+        statistics = self.saved.statistics
+        return statistics if self.graph == self.saved.graph else statistics.without_ranges()
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +90,11 @@ class System:
     clips: Mapping[Part, tuple[Clip, ...]] = field(default_factory=dict)  # names and labels of each part's clips
     tables: Mapping[Part, Predictions] = field(default_factory=dict)  # its outputs for the validation and test clips
 
+    def __repr__(self) -> str:
+        rule = f" by {self.combination.method}" * (len(self.members) > 1)
+        classes = f"{len(self.classes)} classes: {listed(self.classes)}"
+        return f"System({listed(self.members, limit=3)}{rule}; {self.precision}; {classes})"
+
     @property
     def front_ends(self) -> tuple[FrontEnd, ...]:
         """The distinct front ends, in the order of the members."""
@@ -66,19 +102,13 @@ class System:
 
     def logits(self, features: Mapping[FrontEnd, Examples]) -> NDArray[np.float32]:
         """Calibrated (clips, classes) logits, from each front end's features of the same clips."""
-        logits = [torch.from_numpy(member.logits(features[member.front_end])) for member in self.members]
-        return self.join(logits).numpy()
-
-    def join(self, logits: Sequence[Tensor]) -> Tensor:
-        """The system's logits from its members'."""
-        if len(logits) == 1 and self.combination == Combination():
-            return logits[0]
-        return combine(logits, self.combination)
+        return stored.join([member.logits(features[member.front_end]) for member in self.members], self.combination)
 
     def predict_clips(self, clips: Sequence[Clip]) -> Predictions:
-        """Predict through the feature cache, as suits clips of a data set that is used again."""
-        logits = self.logits({front_end: extract(front_end, clips) for front_end in self.front_ends})
-        return Predictions.from_logits([clip.name for clip in clips], self.classes, logits)
+        """Predict as `predict` does, but through the feature cache, as suits clips of a data set that is used again."""
+        windows = cut_windows(clips, *self.front_ends)
+        logits = self.logits({front_end: extract(front_end, windows.clips) for front_end in self.front_ends})
+        return Predictions.from_logits([clip.name for clip in clips], self.classes, windows.pool(logits))
 
     def save(self, path: str | Path) -> None:
         with output_folder(Path(path), kind="system") as folder:
@@ -97,16 +127,17 @@ class System:
         )
         (folder / stored.DESCRIPTION).write_text(description.model_dump_json(indent=1), encoding="utf-8")
         weights: dict[str, Tensor] = {}
-        samples: dict[str, Tensor] = {}
+        statistics: dict[str, Tensor] = {}
         for index, member in enumerate(self.members):
             weights |= _prefixed(f"{index}.classifier.", member.classifier.state_dict().items())
-            scaling = (("mean", member.normalisation.mean), ("deviation", member.normalisation.deviation))
-            weights |= _prefixed(f"{index}.normalisation.", scaling)
-            if member.samples:
-                samples |= _prefixed(f"{index}.", vars(member.samples).items())
+            weights |= _prefixed(f"{index}.normalisation.", vars(member.normalisation).items())
+            if member.classifier.exportable:
+                stored.graph_file(folder, index).write_bytes(member.graph)
+                if known := member.statistics():
+                    statistics |= _prefixed(f"{index}.", known.as_tensors().items())
         (folder / stored.WEIGHTS).write_bytes(save(weights))
-        if samples:
-            (folder / stored.SAMPLES).write_bytes(save(samples))
+        if statistics:
+            (folder / stored.STATISTICS).write_bytes(save(statistics))
         for part, clips in self.clips.items():
             if clips:
                 write_labels(stored.labels_file(folder, part), clips)
@@ -115,19 +146,13 @@ class System:
 
     @classmethod
     def load(cls, path: str | Path, *, with_data: bool = True) -> "System":
-        """Open a saved system. Without `with_data`, read only what predicting needs: no samples, clips or tables."""
+        """Open a saved system. Without `with_data`, read only what predicting needs: no statistics, clips or tables."""
         folder = Path(path)
         description = stored.read_description(folder)
-        weights = _read_tensors(folder / stored.WEIGHTS)
-        samples = _read_tensors(folder / stored.SAMPLES) if with_data and (folder / stored.SAMPLES).exists() else {}
-        try:
-            members = tuple(
-                _member(member, len(description.classes), _under(f"{index}.", weights), _under(f"{index}.", samples))
-                for index, member in enumerate(description.members)
-            )
-        except (InputError, RuntimeError, TypeError) as error:
-            cause = " ".join(str(error).split())[:300]
-            raise InputError(f"{folder}: its tensors do not fit its {stored.DESCRIPTION}: {cause}") from None
+        members = tuple(
+            _read_member(folder, index, member, len(description.classes), with_data=with_data)
+            for index, member in enumerate(description.members)
+        )
         parts: tuple[Part, ...] = get_args(Part) if with_data else ()
         clips = {
             part: read_labels(file, locate=False)
@@ -138,32 +163,37 @@ class System:
         return cls(description.classes, members, description.combination, description.precision, clips, tables)
 
 
-def _member(
-    description: stored.MemberDescription, classes: int, weights: dict[str, Tensor], samples: dict[str, Tensor]
+def _read_member(
+    folder: Path, index: int, description: stored.MemberDescription, classes: int, *, with_data: bool
 ) -> Member:
-    # On the meta device, a description that claims an enormous model allocates nothing.
-    with torch.device("meta"):
-        classifier = build_classifier(description.model, description.front_end.shape, classes)
-    classifier.load_state_dict(_under("classifier.", weights), assign=True)
-    scaling = {name: tensor.numpy() for name, tensor in _under("normalisation.", weights).items()}
-    if {values.shape for values in scaling.values()} != {description.front_end.shape[:2]}:
-        raise InputError("the normalisation has other bands than the front end")
-    return Member(
-        description.front_end,
-        Normalisation(**scaling),
-        description.model,
-        classifier.eval(),
-        Samples(**{name: tensor.numpy() for name, tensor in samples.items()}) if samples else None,
-        description.training,
-    )
+    def optional(name: str) -> dict[str, np.ndarray]:
+        return stored.read_tensors(folder / name, f"{index}.") if with_data and (folder / name).exists() else {}
 
-
-def _read_tensors(path: Path) -> dict[str, Tensor]:
+    arrays = stored.read_tensors(folder / stored.WEIGHTS, f"{index}.classifier.")
+    weights = {name: torch.tensor(values) for name, values in arrays.items()}
+    front_end, model = description.front_end, description.model
+    normalisation = stored.read_normalisation(folder, index, front_end)
+    graph = None
+    if model.kind == OWN or (with_data and stored.graph_file(folder, index).exists()):
+        graph, runner = stored.open_graph(folder, index, front_end, classes)
+    samples, statistics = optional(stored.SAMPLES), optional(stored.STATISTICS)
+    classifier: Classifier
     try:
-        # Copied, so that no memory map outlives a file that a later run replaces.
-        return {name: tensor.clone() for name, tensor in load_file(path).items()}
-    except (SafetensorError, OSError) as error:
-        raise InputError(f"{path}: cannot be read: {error}") from None
+        if model.kind == OWN and graph:
+            from lowasc.models.own import StoredNetwork
+
+            classifier = StoredNetwork(graph, runner, weights)
+        else:
+            # On the meta device, a description that claims an enormous model allocates nothing.
+            with torch.device("meta"):
+                classifier = build_classifier(model, front_end.shape, classes)
+            classifier.load_state_dict(weights, assign=True)
+        known = ClipStatistics.from_tensors(statistics, front_end.shape) if statistics else None
+        saved = SavedMember(digest_of(classifier), graph, known) if graph else None
+        kept = Samples(**samples) if samples else None
+    except (InputError, RuntimeError, TypeError) as error:
+        raise stored.misfit(folder, first_words(error)) from None
+    return Member(front_end, normalisation, model, classifier.eval(), kept, description.training, saved)
 
 
 def _prefixed(prefix: str, values: Iterable[tuple[str, Tensor | np.ndarray]]) -> dict[str, Tensor]:
@@ -173,7 +203,3 @@ def _prefixed(prefix: str, values: Iterable[tuple[str, Tensor | np.ndarray]]) ->
         else torch.tensor(np.ascontiguousarray(value))
         for name, value in values
     }
-
-
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -1,21 +1,31 @@
-"""A system's folder on disk. Reading its description needs no torch."""
+"""A system's folder on disk. Nothing here needs torch."""
 
+import platform
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from safetensors import SafetensorError, safe_open
 
-from lowasc.combine import Combination
+from lowasc.combine import Array, Combination, combine
 from lowasc.errors import InputError
-from lowasc.features import FrontEnd
+from lowasc.features import FrontEnd, Normalisation
 from lowasc.io.versioned import read_versioned
 from lowasc.models import ModelSpec
+from lowasc.models.session import GraphRunner
 from lowasc.options import Precision
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "system.json"
 WEIGHTS = "weights.safetensors"
-SAMPLES = "samples.safetensors"
+STATISTICS = "statistics.safetensors"
+SAMPLES = "samples.safetensors"  # features of the user's clips, which only version 1 stored
+
+_LIBRARIES = ("lowasc", "torch", "numpy", "scikit-learn", "soundfile", "av", "soxr")
 
 Part = Literal["train", "validation", "test"]
 
@@ -33,6 +43,15 @@ class Epoch(_Stored):
     validation_accuracy: float | None = None
 
 
+def installed_versions() -> dict[str, str]:
+    """Of Python, and of the libraries on which a training's result depends."""
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[library] = version(library)
+    return versions
+
+
 class TrainingRecord(_Stored):
     """How a member was made. Nothing in it affects predictions."""
 
@@ -40,12 +59,21 @@ class TrainingRecord(_Stored):
     settings: dict[str, JsonValue] = {}
     temperature: float = 1.0  # already folded into the weights
     history: tuple[Epoch, ...] = ()
+    versions: dict[str, str] = Field(default_factory=installed_versions)
 
 
 class MemberDescription(_Stored):
     front_end: FrontEnd
     model: ModelSpec
-    training: TrainingRecord = TrainingRecord()
+    training: TrainingRecord
+
+    @model_validator(mode="before")
+    @classmethod
+    def _claim_no_versions(cls, stored: Any) -> Any:
+        """Version 1 recorded none, and those installed now are not the ones that trained it."""
+        if isinstance(stored, dict) and isinstance(training := stored.get("training", {}), dict):
+            return stored | {"training": {"versions": {}} | training}
+        return stored
 
 
 class SystemDescription(_Stored):
@@ -58,6 +86,10 @@ class SystemDescription(_Stored):
 
 def is_system(path: Path) -> bool:
     return (path / DESCRIPTION).is_file()
+
+
+def graph_file(folder: Path, member: int) -> Path:
+    return folder / f"member-{member}.onnx"
 
 
 def labels_file(folder: Path, part: Part) -> Path:
@@ -75,3 +107,42 @@ def read_description(folder: Path) -> SystemDescription:
         cause = f"it holds no {DESCRIPTION}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"{folder}: is not a lowasc system: {cause}")
     return read_versioned(path, SystemDescription)
+
+
+def read_tensors(path: Path, prefix: str = "") -> dict[str, np.ndarray]:
+    """The tensors whose names start with `prefix`, by the rest of their names."""
+    try:
+        with safe_open(path, "numpy") as file:
+            names = (name for name in file.keys() if name.startswith(prefix))  # noqa: SIM118 (it is no dict)
+            return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+    except (SafetensorError, OSError, TypeError) as error:
+        raise InputError(f"{path}: cannot be read: {error}") from None
+
+
+def read_normalisation(folder: Path, member: int, front_end: FrontEnd) -> Normalisation:
+    scaling = read_tensors(folder / WEIGHTS, f"{member}.normalisation.")
+    if {name: values.shape for name, values in scaling.items()} != dict.fromkeys(
+        ("mean", "deviation"), front_end.shape[:2]
+    ):
+        raise misfit(folder, "the normalisation has other bands than the front end")
+    return Normalisation(**scaling)
+
+
+def open_graph(folder: Path, member: int, front_end: FrontEnd, classes: int) -> tuple[bytes, GraphRunner]:
+    path = graph_file(folder, member)
+    if not path.is_file():
+        raise InputError(f"{folder}: lacks {path.name}, which holds its network")
+    graph = path.read_bytes()
+    runner = GraphRunner(graph, source=path)
+    if [end.shape for end in (*runner.inputs, *runner.outputs)] != [[1, *front_end.shape], [1, classes]]:
+        raise misfit(folder, f"{path.name} has another input or output")
+    return graph, runner
+
+
+def join(logits: Sequence[Array], combination: Combination) -> Array:
+    """A system's logits from its members'."""
+    return logits[0] if len(logits) == 1 and combination == Combination() else combine(logits, combination)
+
+
+def misfit(folder: Path, cause: object) -> InputError:
+    return InputError(f"{folder}: its tensors do not fit its {DESCRIPTION}: {cause}")

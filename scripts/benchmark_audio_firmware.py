@@ -84,7 +84,7 @@ def cost_row(name: str, model: Path, project: Path, **options: object) -> tuple[
 
 def labels_in_python(model: Path, waveforms: Iterable[np.ndarray]) -> np.ndarray:
     with open_predictor(model) as predictor:
-        logits = [predictor.logits([end.compute(clip)[None] for end in predictor.front_ends]) for clip in waveforms]
+        logits = [predictor.run([end.compute(clip)[None] for end in predictor.front_ends]) for clip in waveforms]
     return np.concatenate(logits).argmax(axis=1)
 
 

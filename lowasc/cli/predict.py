@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from lowasc.cli.printing import JsonFlag, print_json, print_table
+from lowasc.errors import InputError
 
 app = typer.Typer()
 
@@ -21,12 +22,18 @@ def predict(
     hop: Annotated[
         float | None, typer.Option(help="Seconds from one window's start to the next. Default: the clip length.")
     ] = None,
+    for_device: Annotated[
+        list[str] | None, typer.Option(metavar="DEVICE=MODEL", help="A model for one recording device's clips.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Classify audio, and write the DCASE output table."""
     from lowasc.inference import predict
 
-    table = predict(model, *audio, output=output, timeline=timeline, hop=hop)
+    routes = {device: own for device, _, own in (pair.partition("=") for pair in for_device or ())}
+    if len(routes) < len(for_device or ()) or not all((*routes, *routes.values())):
+        raise InputError("write --for-device as DEVICE=MODEL, once for each device")
+    table = predict(model, *audio, output=output, timeline=timeline, hop=hop, for_device=routes)
     summary = {"clips": len(table.filenames), "classes": table.classes, "output": output}
     if output is not None:
         print_json(summary) if as_json else print(f"Wrote {output}: {len(table.filenames):,} rows")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -24,6 +25,7 @@ class _Framing(Protocol):
     def hop(self) -> int: ...
     @property
     def sample_rate(self) -> int: ...
+    def duration(self, path: Path, /) -> float: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +39,7 @@ class Windows:
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        """(clips, ...) from (windows, ...)."""
+        """(clips, values) from (windows, values)."""
         return np.add.reduceat(values, self.counts.cumsum() - self.counts) / self.counts[:, None]
 
     def pool(self, logits: np.ndarray) -> np.ndarray:
@@ -64,6 +66,12 @@ def cut_windows(
     hop = hop or length
     if durations is None:
         durations = check_audio(clips, note_lengths=False, frame_seconds=frame)
+    durations = [  # a closing frame adds nothing to the length of the audio that features were made from
+        min(seconds, longest.duration(clip.path) - (clip.onset or 0))
+        if seconds > length and clip.holds_features
+        else seconds
+        for clip, seconds in zip(clips, durations, strict=True)
+    ]
     if sum(durations) / hop > MAX_WINDOWS:
         raise InputError(f"the audio makes more than {MAX_WINDOWS:,} windows; give a longer hop or less audio")
     slack = min(1.001 * frame, hop / 2)

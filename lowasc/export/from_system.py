@@ -1,13 +1,11 @@
 """One of our systems as a single graph: an input for each distinct front end, its members, and their rule."""
 
-import io
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
-import torch
 from ai_edge_litert import schema_py_generated as schema
-from torch import Tensor, nn
 
 from firmware_export.metadata import Metadata
 from lowasc.combine import Combination
@@ -15,13 +13,22 @@ from lowasc.errors import InputError
 from lowasc.export.converter import convert_onnx
 from lowasc.export.draft import Draft
 from lowasc.export.examples import RANDOM_PROBES, DataOptions, holds_arrays, sample_clips
-from lowasc.export.quiet import converting
 from lowasc.export.source import Source
 from lowasc.export.tidy import drop_final_softmax
 from lowasc.features import FrontEnd, Normalisation, describe_input, extract
 from lowasc.inference.interpreter import channels_last
+from lowasc.models.stand_ins import Ranges, most_typical
+from lowasc.models.tracing import model_of, trace
 from lowasc.options import Precision
 from lowasc.system import Member, Samples, System
+from lowasc.system_format import join
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    samples: list[Samples]  # of each front end
+    kind: str
+    ranges: Ranges = field(default_factory=dict)
 
 
 def system_source(system: System, *, name: str, precision: Precision, options: DataOptions) -> Source:
@@ -29,48 +36,58 @@ def system_source(system: System, *, name: str, precision: Precision, options: D
     # Members that share a front end share its input, which the first of them normalises.
     scalings = {member.front_end: member.normalisation for member in reversed(system.members)}
     scalings = {front_end: scalings[front_end] for front_end in system.front_ends}
-    samples = _samples(system, options)
-    held_out = _same_length([sample.held_out for sample in samples]) if samples else _random_features(scalings)
+    inputs = _real_inputs(system, options) or _synthetic_inputs(system) or _random_inputs(scalings)
 
     def as_inputs(features: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [channels_last(scaling.apply(array)) for scaling, array in zip(scalings.values(), features, strict=True)]
 
-    graph = _SystemGraph(system)
-    draft = convert_onnx(_trace(graph, name), source=name, channels_last=range(len(system.members)))
+    draft = convert_onnx(_system_graph(system), source=name, channels_last=range(len(system.members)))
     _share_inputs(draft, system.members)
-    drop_final_softmax(draft)  # TensorFlow spells a rule's last steps as LOG_SOFTMAX, which logits do not need
-    by_front_end = dict(zip(scalings, held_out, strict=True))
-    logits = [torch.from_numpy(member.logits(by_front_end[member.front_end])) for member in system.members]
+    drop_final_softmax(draft)  # a rule's last steps may be spelt as LOG_SOFTMAX, which logits do not need
+    probes = _same_length([samples.held_out for samples in inputs.samples])
+    by_front_end = dict(zip(scalings, probes, strict=True))
+    expected = [member.logits(by_front_end[member.front_end]) for member in system.members]
+    if _has_rule(system):
+        expected.insert(0, join(expected, system.combination))
+    calibration = _same_length([samples.calibration for samples in inputs.samples])
     return Source(
         name,
         draft,
         input_names=["features"] if len(scalings) == 1 else [f"features_{index}" for index in range(len(scalings))],
         output_names=["logits"],
-        calibration=as_inputs(_same_length([sample.calibration for sample in samples])) if samples else None,
-        probes=as_inputs(held_out),
-        probe_kind="held-out clips" if samples else "random inputs",
-        expected=[output.numpy() for output in graph.outputs(logits)],
+        calibration=as_inputs(calibration) if len(calibration[0]) else None,
+        probes=as_inputs(probes),
+        probe_kind=inputs.kind,
+        expected=expected,
         metadata=Metadata(system.classes, 2, tuple(describe_input(*entry) for entry in scalings.items())),
         float_members=float_members,
     )
 
 
-class _SystemGraph(nn.Module):
-    """Takes an input for each member, since onnx2tf has been seen to confuse branches that start from one input."""
+def _has_rule(system: System) -> bool:
+    return len(system.members) > 1 or system.combination != Combination()
 
-    def __init__(self, system: System) -> None:
-        super().__init__()
-        self.system = system
-        self.classifiers = nn.ModuleList(member.classifier for member in system.members)
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self.outputs(
-            [classifier(features) for classifier, features in zip(self.classifiers, inputs, strict=True)]
-        )
+def _prefix(system: System, member: int) -> str:
+    """Of the names in a member's part of the graph."""
+    return f"member {member + 1}/" if _has_rule(system) else ""
 
-    def outputs(self, logits: list[Tensor]) -> tuple[Tensor, ...]:
-        alone = len(logits) == 1 and self.system.combination == Combination()
-        return (logits[0],) if alone else (self.system.join(logits), *logits)
+
+def _system_graph(system: System) -> onnx.ModelProto:
+    """It takes an input for each member. A rule's output is followed by the members' own, for the checks."""
+    models = [onnx.load_from_string(member.graph) for member in system.members]
+    if not _has_rule(system):
+        return models[0]
+    members = [onnx.compose.add_prefix_graph(model.graph, _prefix(system, index)) for index, model in enumerate(models)]
+    shapes = {graph.output[0].name: (1, len(system.classes)) for graph in members}
+    whole = trace(lambda *logits: join(logits, system.combination), shapes, "logits").graph
+    whole.ClearField("input")
+    rule = list(whole.node)
+    whole.ClearField("node")
+    for graph in members:
+        whole.MergeFrom(graph)
+    whole.node.extend(rule)
+    return model_of(whole)
 
 
 def _share_inputs(draft: Draft, members: Sequence[Member]) -> None:
@@ -94,18 +111,6 @@ def _share_inputs(draft: Draft, members: Sequence[Member]) -> None:
     draft.graph.inputs = [source for source, _ in first.values()]
 
 
-def _trace(graph: _SystemGraph, name: str) -> onnx.ModelProto:
-    device = next((tensor.device for tensor in graph.state_dict().values()), None)
-    inputs, traced = tuple(torch.zeros(1, *member.front_end.shape) for member in graph.system.members), io.BytesIO()
-    try:
-        with converting(name):
-            # The tracer takes a tenth of a second where torch.export takes several, and these graphs are static.
-            torch.onnx.export(graph.cpu().eval(), inputs, traced, dynamo=False, opset_version=17)  # type: ignore[arg-type]
-    finally:
-        graph.to(device)
-    return onnx.load_from_string(traced.getvalue())
-
-
 def _check_members(system: System, *, name: str, precision: Precision) -> tuple[int, ...]:
     """Refuse what cannot export in `precision`, and return the members that must stay in floating point."""
     if kinds := sorted({member.model.kind for member in system.members if not member.classifier.exportable}):
@@ -120,29 +125,52 @@ def _check_members(system: System, *, name: str, precision: Precision) -> tuple[
     return floating
 
 
-def _samples(system: System, options: DataOptions) -> list[Samples] | None:
-    """Each front end's features of the user's data set, or else those that the system stores."""
+def _real_inputs(system: System, options: DataOptions) -> _Inputs | None:
+    """Features of the user's data set, or else those that a system holds just after training, or from version 1."""
     if options.features or not options.standardise or (options.path and holds_arrays(options.path)):
         raise InputError("a system computes its own features: give no --features, and only a data set to calibrate on")
     if options.path is not None:
         parts = sample_clips(options.path, fold=options.fold)
-        return [
+        samples = [
             Samples(*(extract(front_end, clips)[np.arange(len(clips))] for clips in parts))
             for front_end in system.front_ends
         ]
-    stored = {member.front_end: member.samples for member in reversed(system.members) if member.samples}
-    if len(stored) < len(system.front_ends) or not all(len(samples.held_out) for samples in stored.values()):
+        return _Inputs(samples, "held-out clips")
+    held = {member.front_end: member.samples for member in reversed(system.members) if member.samples}
+    if len(held) < len(system.front_ends) or not all(len(samples.held_out) for samples in held.values()):
         return None
-    return [stored[front_end] for front_end in system.front_ends]
+    return _Inputs([held[front_end] for front_end in system.front_ends], "held-out clips")
 
 
-def _random_features(scalings: dict[FrontEnd, Normalisation]) -> list[np.ndarray]:
+def _synthetic_inputs(system: System) -> _Inputs | None:
+    """Clips drawn from the stored statistics. The ranges are still those that real clips gave."""
+    samples: dict[FrontEnd, Samples] = {}
+    ranges: Ranges = {}
+    for index, member in enumerate(system.members):
+        if (statistics := member.statistics()) is None:
+            continue
+        ranges |= {_prefix(system, index) + name: ends for name, ends in statistics.ranges.items()}
+        if member.front_end not in samples:
+            drawn = statistics.draw(member.front_end.shape[2])
+            parts = (drawn, most_typical(member.graph, drawn, statistics.ranges))
+            samples[member.front_end] = Samples(*(_unscaled(part, member.normalisation) for part in parts))
+    if len(samples) < len(system.front_ends):
+        return None
+    return _Inputs([samples[front_end] for front_end in system.front_ends], "synthetic clips", ranges)
+
+
+def _random_inputs(scalings: dict[FrontEnd, Normalisation]) -> _Inputs:
+    """Noise, which can check a conversion but calibrates nothing."""
     generator = np.random.default_rng(0)
-    return [
-        generator.standard_normal((RANDOM_PROBES, *front_end.shape), np.float32) * scaling.deviation[..., None]
-        + scaling.mean[..., None]
+    probes = [
+        _unscaled(generator.standard_normal((RANDOM_PROBES, *front_end.shape), np.float32), scaling)
         for front_end, scaling in scalings.items()
     ]
+    return _Inputs([Samples(noise[:0], noise) for noise in probes], "random inputs")
+
+
+def _unscaled(features: np.ndarray, scaling: Normalisation) -> np.ndarray:
+    return features * scaling.deviation[..., None] + scaling.mean[..., None]
 
 
 def _same_length(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -1,99 +1,134 @@
 """Audio files, folders and lists to an output table, on all cores and in bounded memory."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from lowasc.combine import softmax
-from lowasc.data import Clip, check_audio, find_clips, segment_name
+from lowasc.data import Clip, find_clips
+from lowasc.data.windows import cut_windows
 from lowasc.errors import InputError, listed
 from lowasc.features.extraction import Excerpt, as_excerpt, compute_excerpts
-from lowasc.inference.predictors import Predictor, open_predictor
+from lowasc.inference.predictors import Model, Predictor, locate_model, open_predictor
 from lowasc.io.workers import map_in_order, worker_count
 from lowasc.predictions import Predictions, check_table_output
 from lowasc.progress import note, progress_bar
-
-if TYPE_CHECKING:
-    from lowasc.system import System
-
-LONG_RECORDING = 1.5  # times the model's clip; anything shorter is cut to one clip, as in training
-MAX_WINDOWS = 5_000_000
 
 _TASK_VALUES = 2**17  # of features that a worker holds at once
 _TASK_CLIPS = 40
 _OPEN_PREDICTORS: dict[int, Predictor] = {}  # forked workers inherit these, so that no task carries its model
 
 
+class Listener(Protocol):
+    """A model that reads and cuts the audio itself. It gives the table, and for each row the index of its clip."""
+
+    def __call__(
+        self, clips: Sequence[Clip], *, timeline: bool, hop: float | None
+    ) -> tuple[Predictions, np.ndarray]: ...
+
+
 def predict(
-    model: "str | Path | System",
+    model: "Model | Listener",
     *sources: str | Path | Clip,
     output: str | Path | None = None,
     timeline: bool = False,
     hop: float | None = None,
+    for_device: Mapping[str, Model] | None = None,
     workers: int | None = None,
 ) -> Predictions:
     """Class probabilities for the audio in `sources`, also written to `output` as a DCASE output table.
 
-    `model` is a system, a .tflite file that `export` made, or the name of a shipped model. A long recording is heard
-    whole, in windows of the model's clip length that start every `hop` seconds (by default, end to end). It gets one
-    row, the mean of its windows, or with `timeline` a row for each, named like `night.wav#t=10,20`.
+    `model` is a system, a .tflite file that `export` made, or the name of a shipped model. A recording longer than the
+    model's clip is heard whole, in windows that start every `hop` seconds (by default, end to end). It gets one row,
+    the mean of its windows, or with `timeline` a row for each, named like `night.wav#t=10,20`.
+
+    `for_device` gives some recording devices a model of their own. `model` takes the clips of all the others.
     """
     if hop is not None and not 0 < hop < math.inf:
         raise InputError(f"the hop must be a positive number of seconds, not {hop}")
-    if output is not None:
-        check_table_output(output)
     paths = [source for source in sources if not isinstance(source, Clip)]
+    models = {"": model, **{device.strip().lower(): own for device, own in (for_device or {}).items()}}
+    inputs = [*paths, *(locate_model(own) for own in models.values() if isinstance(own, str | Path))]
+    if output is not None:
+        check_table_output(output, inputs=inputs)
     clips = [*(source for source in sources if isinstance(source, Clip)), *find_clips(paths)]
     if not clips:
         raise InputError("there is no audio to predict: give audio files, folders or lists")
-    durations = check_audio(clips, note_lengths=False)
-    with open_predictor(model) as predictor:
-        length = max(front_end.clip_seconds for front_end in predictor.front_ends)
-        if sum(durations) / (hop or length) > MAX_WINDOWS:
-            raise InputError(f"the audio makes more than {MAX_WINDOWS:,} windows; give a longer hop or less audio")
-        groups = [
-            _windows(clip, seconds, length=length, hop=hop or length)
-            if timeline or seconds >= LONG_RECORDING * length
-            else [clip]
-            for clip, seconds in zip(clips, durations, strict=True)
-        ]
-        windows = [window for group in groups for window in group]
-        logits = _logits(predictor, windows, workers=worker_count(workers))
-    if timeline or len(windows) == len(clips):
-        table = Predictions.from_logits(
-            [clip.name for clip in (windows if timeline else clips)], predictor.classes, logits
-        )
+    run = partial(_predict, timeline=timeline, hop=hop, workers=worker_count(workers))
+    if len(models) == 1:
+        table, _ = run(model, clips)
     else:
-        counts = np.array([len(group) for group in groups])
-        means = np.add.reduceat(softmax(logits), counts.cumsum() - counts) / counts[:, None]
-        table = Predictions(tuple(clip.name for clip in clips), predictor.classes, means)
-        long = listed([clip.name for clip, count in zip(clips, counts, strict=True) if count > 1], limit=3)
-        note(f"note: rows are the mean over {length:g} s windows, which --timeline lists, for {long}")
+        routes = _routes(clips, models)
+        parts = {device: run(models[device], [clips[row] for row in rows]) for device, rows in routes.items()}
+        table = _in_order_of_clips(parts, routes)
     if output is not None:
-        table.write(output)
+        table.write(output, inputs=inputs)
     return table
 
 
-def _windows(clip: Clip, seconds: float, *, length: float, hop: float) -> list[Clip]:
-    """Windows over all of a clip. The last ends where the clip does, so that it needs no padding."""
-    last = max(seconds - length, 0)
-    starts = [*np.arange(0, last - 0.01 * min(hop, length), hop).tolist(), last]
-    filename = clip.name if clip.onset is None else clip.name.rsplit("#t=", 1)[0]
-    windows = []
-    for start in starts:
-        onset = round((clip.onset or 0) + start, 6)
-        offset = round(onset + min(length, seconds), 6)
-        windows.append(replace(clip, name=segment_name(filename, onset, offset), onset=onset, offset=offset))
-    return windows
+def _predict(
+    model: "Model | Listener", clips: Sequence[Clip], *, timeline: bool, hop: float | None, workers: int
+) -> tuple[Predictions, np.ndarray]:
+    """The table, and for each of its rows the index of the clip."""
+    if callable(model):
+        return model(clips, timeline=timeline, hop=hop)
+    with open_predictor(model) as predictor:
+        windows = cut_windows(clips, *predictor.front_ends, hop=hop, name_all=timeline)
+        values = _outputs(predictor, windows.clips, workers=workers).astype(np.float64)
+    if predictor.output == "logits":
+        values = softmax(values)
+    elif predictor.output == "softmax":
+        values /= values.sum(1, keepdims=True)  # in int8, each was rounded to 1/256
+    if not timeline and (long := [clip.name for clip, count in zip(clips, windows.counts, strict=True) if count > 1]):
+        length = max(front_end.clip_seconds for front_end in predictor.front_ends)
+        note(f"note: rows are the mean over {length:g} s windows, which --timeline lists, for {listed(long, limit=3)}")
+        values = windows.mean(values)
+    names = tuple(clip.name for clip in (windows.clips if timeline else clips))
+    table = Predictions(names, predictor.classes, values, independent=predictor.output == "sigmoid")
+    return table, windows.owners if timeline else np.arange(len(clips))
 
 
-def _logits(predictor: Predictor, clips: Sequence[Clip], *, workers: int) -> np.ndarray:
-    """Each worker takes a few clips all the way from files to logits, so only names and logits travel."""
+def _routes(clips: Sequence[Clip], models: Mapping[str, object]) -> dict[str, list[int]]:
+    """The indices of each device's clips. Those of devices without a model of their own are under ""."""
+    devices = [(clip.device or "").lower() for clip in clips]
+    if not any(devices):
+        raise InputError("no clip says which device recorded it; give a list with a column `device` or `source_label`")
+    routes = defaultdict(list)
+    for row, device in enumerate(devices):
+        routes[device if device in models else ""].append(row)
+    if idle := [device for device in models if device and device not in routes]:
+        found = listed(sorted(set(devices) - {""}), limit=12)
+        note(f"note: no clip is from {listed(idle)}; the clips' devices are {found}")
+    return routes
+
+
+def _in_order_of_clips(
+    parts: Mapping[str, tuple[Predictions, np.ndarray]], routes: Mapping[str, list[int]]
+) -> Predictions:
+    first = next(iter(parts.values()))[0]
+    names, values, places = list[str](), [], []
+    for device, (table, owners) in parts.items():
+        try:
+            values.append(table.aligned(table.filenames, first.classes).probabilities)
+        except InputError:
+            whose = f"device {device}" if device else "the other devices"
+            raise InputError(f"the model for {whose} has other classes: {listed(table.classes)}") from None
+        names += table.filenames
+        places.append(np.array(routes[device])[owners])
+    order = np.argsort(np.concatenate(places), kind="stable")
+    independent = any(table.independent for table, _ in parts.values())
+    return Predictions(
+        tuple(names[row] for row in order), first.classes, np.concatenate(values)[order], independent=independent
+    )
+
+
+def _outputs(predictor: Predictor, clips: Sequence[Clip], *, workers: int) -> np.ndarray:
+    """Each worker takes a few clips all the way from files to outputs, so only names and outputs travel."""
     values = sum(math.prod(front_end.shape) for front_end in predictor.front_ends)
     size = max(1, min(_TASK_VALUES // values, _TASK_CLIPS, len(clips) // workers))
     tasks = [[as_excerpt(clip) for clip in clips[start : start + size]] for start in range(0, len(clips), size)]
@@ -101,9 +136,9 @@ def _logits(predictor: Predictor, clips: Sequence[Clip], *, workers: int) -> np.
     _OPEN_PREDICTORS[key] = predictor
     try:
         with progress_bar("Predicting", len(clips)) as advance:
-            for logits in map_in_order(partial(_run_task, key), tasks, workers=workers if predictor.on_cpu else 1):
-                results.append(logits)
-                advance(len(logits))
+            for outputs in map_in_order(partial(_run_task, key), tasks, workers=workers if predictor.on_cpu else 1):
+                results.append(outputs)
+                advance(len(outputs))
     finally:
         del _OPEN_PREDICTORS[key]
     return np.concatenate(results)
@@ -111,4 +146,4 @@ def _logits(predictor: Predictor, clips: Sequence[Clip], *, workers: int) -> np.
 
 def _run_task(key: int, excerpts: list[Excerpt]) -> np.ndarray:
     predictor = _OPEN_PREDICTORS[key]
-    return predictor.logits([compute_excerpts(front_end, excerpts) for front_end in predictor.front_ends])
+    return predictor.run([compute_excerpts(front_end, excerpts) for front_end in predictor.front_ends])

@@ -1,4 +1,4 @@
-"""A system or one of our .tflite files behind one interface: features in, logits out, from any thread."""
+"""A system or one of our .tflite files behind one interface: features in, outputs out, from any thread."""
 
 import math
 import threading
@@ -6,21 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from firmware_export.graph import read_graph
-from firmware_export.metadata import ENTRY_NAME, Metadata
+from firmware_export.metadata import ENTRY_NAME, Metadata, OutputKind
+from lowasc import system_format as stored
 from lowasc.errors import InputError
 from lowasc.features import FrontEnd, restore_input
 from lowasc.inference.interpreter import Interpreter, channels_last
 from lowasc.io.quiet import descriptors_muted
-from lowasc.system_format import is_system
+from lowasc.models.session import first_words
 
 if TYPE_CHECKING:
     from lowasc.system import System
 
+Model: TypeAlias = "str | Path | System"
 SHIPPED_MODELS = Path(__file__).parents[1] / "pretrained"
 
 
@@ -28,7 +30,8 @@ SHIPPED_MODELS = Path(__file__).parents[1] / "pretrained"
 class Predictor:
     classes: tuple[str, ...]
     front_ends: tuple[FrontEnd, ...]
-    logits: Callable[[Sequence[np.ndarray]], np.ndarray]  # each front end's raw features to (clips, classes)
+    run: Callable[[Sequence[np.ndarray]], np.ndarray]  # each front end's raw features to (clips, classes)
+    output: OutputKind = "logits"  # what `run` gives
     on_cpu: bool = True  # a GPU cannot be shared with forked workers
 
 
@@ -37,7 +40,7 @@ def locate_model(name_or_path: str | Path) -> Path:
     path = Path(name_or_path)
     shipped = {file.stem: file for file in sorted(SHIPPED_MODELS.glob("*.tflite"))}
     # A folder of that name is more often the data set than a system.
-    if str(name_or_path) in shipped and not (path.is_file() or is_system(path)):
+    if str(name_or_path) in shipped and not (path.is_file() or stored.is_system(path)):
         return shipped[str(name_or_path)]
     if not path.exists():
         names = f", and the shipped models are {', '.join(shipped)}" if shipped else ""
@@ -46,11 +49,13 @@ def locate_model(name_or_path: str | Path) -> Path:
 
 
 @contextmanager
-def open_predictor(model: "str | Path | System") -> Iterator[Predictor]:
+def open_predictor(model: Model) -> Iterator[Predictor]:
     """Each call of the predictor uses one core, so that the caller can spread clips over workers."""
-    if isinstance(model, str | Path) and not (model := locate_model(model)).is_dir():
-        yield _file_predictor(Path(model))
-        return
+    if isinstance(model, str | Path):
+        path = locate_model(model)
+        if predictor := _graph_predictor(path) if path.is_dir() else file_predictor(path):
+            yield predictor
+            return
     import torch
 
     from lowasc.system import System
@@ -63,13 +68,35 @@ def open_predictor(model: "str | Path | System") -> Iterator[Predictor]:
             system.classes,
             system.front_ends,
             lambda features: system.logits(dict(zip(system.front_ends, features, strict=True))),
-            all(weights.is_cpu for member in system.members for weights in member.classifier.parameters()),
+            on_cpu=all(weights.is_cpu for member in system.members for weights in member.classifier.parameters()),
         )
     finally:
         torch.set_num_threads(threads)
 
 
-def _file_predictor(path: Path) -> Predictor:
+def _graph_predictor(folder: Path) -> Predictor | None:
+    """Runs a system's graphs, which spares the import of torch. None if a member has none, as in format version 1."""
+    description = stored.read_description(folder)
+    if not all(stored.graph_file(folder, index).exists() for index in range(len(description.members))):
+        return None
+    front_ends = tuple(dict.fromkeys(member.front_end for member in description.members))
+    members = [
+        (
+            front_ends.index(member.front_end),
+            stored.read_normalisation(folder, index, member.front_end),
+            stored.open_graph(folder, index, member.front_end, len(description.classes))[1],
+        )
+        for index, member in enumerate(description.members)
+    ]
+
+    def run(features: Sequence[np.ndarray]) -> np.ndarray:
+        logits = [runner(scaling.apply(features[place])) for place, scaling, runner in members]
+        return stored.join(logits, description.combination)
+
+    return Predictor(description.classes, front_ends, run)
+
+
+def file_predictor(path: Path) -> Predictor:
     graph = read_graph(path)
     if ENTRY_NAME not in graph.metadata:
         raise InputError(
@@ -86,9 +113,9 @@ def _file_predictor(path: Path) -> Predictor:
         with descriptors_muted():  # LiteRT announces itself, the first time only
             local.interpreter = Interpreter(content)
     except (RuntimeError, ValueError) as error:
-        raise InputError(f"{path}: LiteRT cannot run it: {' '.join(str(error).split())[:300]}") from None
+        raise InputError(f"{path}: LiteRT cannot run it: {first_words(error)}") from None
 
-    def logits(features: Sequence[np.ndarray]) -> np.ndarray:
+    def run(features: Sequence[np.ndarray]) -> np.ndarray:
         batches = [channels_last(scaling.apply(batch)) for (_, scaling), batch in zip(inputs, features, strict=True)]
         if metadata.time_axis == 1:
             batches = [batch.swapaxes(1, 2) for batch in batches]
@@ -96,4 +123,4 @@ def _file_predictor(path: Path) -> Predictor:
             local.interpreter = Interpreter(content)
         return local.interpreter.run(batches)[0]
 
-    return Predictor(metadata.classes, tuple(front_end for front_end, _ in inputs), logits)
+    return Predictor(metadata.classes, tuple(front_end for front_end, _ in inputs), run, metadata.output)

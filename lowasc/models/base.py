@@ -1,6 +1,8 @@
 """What every classifier is: a torch module from normalised features to logits."""
 
+import hashlib
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Annotated, ClassVar, Protocol
 
 import numpy as np
@@ -43,6 +45,26 @@ class Classifier(nn.Module):
     def logits_and_penalty(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | float]:
         """The logits, and any loss to add to theirs in training. `targets` are (clips, classes) probabilities."""
         return self(features), 0.0
+
+    def graph(self, shape: tuple[int, int, int]) -> bytes:
+        """The serialised ONNX graph for one clip, in inference mode."""
+        from lowasc.models.tracing import trace
+
+        try:
+            model = trace(deepcopy(self).cpu().eval(), {"features": (1, *shape)}, "logits")
+        except NotImplementedError:
+            from lowasc.models.to_onnx import module_to_onnx
+
+            model = module_to_onnx(self, [(1, *shape)], source=type(self).__name__)
+        return model.SerializeToString()
+
+
+def digest_of(classifier: nn.Module) -> str:
+    """Changes with any of its values."""
+    digest = hashlib.sha256()
+    for tensor in classifier.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
 class Examples(Protocol):

@@ -1,20 +1,22 @@
 """The names of the classifiers, and the stored description from which one is built."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from lowasc.errors import InputError
+from lowasc.io.user_code import code_reference
 from lowasc.options import look_up, split_options
 
 if TYPE_CHECKING:
     from lowasc.models.base import Classifier
 
 Shape = tuple[int, int, int]  # channels, bands, frames
+OWN = "own"  # the kind of a user's own module
 
 
 class ModelSpec(BaseModel):
@@ -26,7 +28,13 @@ class ModelSpec(BaseModel):
     options: dict[str, JsonValue] = {}
 
     def with_options(self, **options: Any) -> "ModelSpec":
-        return ModelSpec(kind=self.kind, options={**self.options, **options})
+        return self.model_copy(update={"options": {**self.options, **options}})
+
+
+class OwnSpec(ModelSpec):
+    """A user's module, with the code that makes it. That is never stored, so no saved system can lead to any."""
+
+    factory: Callable[..., Any] = Field(exclude=True, repr=False)
 
 
 # Each kind's module in this package, and its class there.
@@ -35,11 +43,14 @@ KINDS = {
     "stack": ("stack", "StackNetwork"),
     "mobile": ("mobile", "MobileNetwork"),
     "compact": ("compact", "CompactNetwork"),
+    "bcresnet": ("broadcast", "BcResNet"),
+    "tfsepnet": ("broadcast", "TfSepNet"),
     "gmm": ("gmm", "MixtureClassifier"),
     "svm": ("svm", "SupportVectorMachine"),
     "bls": ("broad", "BroadSystem"),
     "fcnn": ("fcnn", "MultiTaskNetwork"),
     "segment": ("segment", "SegmentModel"),
+    OWN: ("own", "OwnNetwork"),
 }
 
 # Ding's Table 2: first width, kernel, first pool, and the numbers of the global-maximum and the dense network.
@@ -62,7 +73,7 @@ MODELS: Mapping[str, ModelSpec] = {
     "cnn8": ModelSpec(kind="stack", options={"stages": [[16, 16], [32, 32], [64, 64], [128, 128]]}),
     "mobile": ModelSpec(kind="mobile"),
     "compact": ModelSpec(kind="compact"),
-    **{kind: ModelSpec(kind=kind) for kind in ("gmm", "svm", "bls", "fcnn")},
+    **{kind: ModelSpec(kind=kind) for kind in ("bcresnet", "tfsepnet", "gmm", "svm", "bls", "fcnn")},
     "fcnn-coarse": ModelSpec(kind="fcnn", options={"output": "coarse"}),
     "fcnn-two-stage": ModelSpec(kind="fcnn", options={"output": "two-stage"}),
     "asm": ModelSpec(kind="segment", options={"level": "input"}),
@@ -74,8 +85,23 @@ MODELS: Mapping[str, ModelSpec] = {
 }
 
 
+def own_model(model: object) -> ModelSpec | None:
+    """The spec of `FILE.py:NAME`, of a torch module, or of a callable that makes one. None for any other model."""
+    if isinstance(model, ModelSpec):
+        return model if model.kind == OWN else None
+    if callable(model):
+        name = getattr(model, "__name__", type(model).__name__)
+        return OwnSpec(kind=OWN, options={"name": name, "arguments": {}}, factory=model)
+    if reference := code_reference(str(model)):
+        options: dict[str, JsonValue] = {"name": str(reference), "arguments": reference.options}
+        return OwnSpec(kind=OWN, options=options, factory=reference.load())
+    return None
+
+
 def model_named(name: str | ModelSpec) -> ModelSpec:
-    """Read a name such as `cnn2d_8`, or one with options such as `mobile:width=16,expansion=3`."""
+    """Read a name such as `cnn2d_8`, one with options such as `mobile:width=16,expansion=3`, or `FILE.py:NAME`."""
+    if own := own_model(name):
+        return own
     if isinstance(name, str):
         base, options = split_options(name)
         name = look_up(base, MODELS, "model").with_options(**options)
@@ -84,11 +110,17 @@ def model_named(name: str | ModelSpec) -> ModelSpec:
 
 def build_classifier(spec: ModelSpec, shape: Shape, classes: int) -> "Classifier":
     """An untrained classifier for features of `shape`."""
+    if isinstance(spec, OwnSpec):
+        return classifier_type(spec)(shape, classes, spec.factory, **spec.options)
+    if spec.kind == OWN:
+        raise InputError(f"a system holds no code, so name its module again: --model {spec.options.get('name')}")
     return classifier_type(spec)(shape, classes, **_checked_options(spec))
 
 
 def with_defaults(spec: ModelSpec) -> ModelSpec:
     """Every option spelt out, so that a stored system does not change when a default does."""
+    if spec.kind == OWN:
+        return spec
     defaults = {name: option.default for name, option in _options(spec).items() if option.default is not option.empty}
     return ModelSpec(kind=spec.kind, options=to_jsonable_python(defaults | spec.options))
 

@@ -4,11 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from scipy.special import softmax
 
 from lowasc.combine import Combination
 from lowasc.errors import InputError
+from lowasc.export import export
+from lowasc.models import MODELS
+from lowasc.models.session import GraphRunner
 from lowasc.system import System
+from tests.lowasc.export.systems import make_member, make_system, random_features
 
 
 @pytest.fixture
@@ -17,8 +22,8 @@ def copy(tiny_system, tmp_path):
 
 
 def logits_of(system):
-    member = system.members[0]
-    return system.logits({member.front_end: member.samples.held_out})
+    front_end = system.members[0].front_end
+    return system.logits({front_end: random_features(front_end, 4, 0)})
 
 
 def edit(folder, change):
@@ -50,7 +55,7 @@ def test_an_ensemble_keeps_its_rule(tiny_system, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda content: content.update(format_version=2), "Upgrade lowasc"),
+        (lambda content: content.update(format_version=3), "Upgrade lowasc"),
         (lambda content: content.pop("classes"), "classes: Field required"),
         (lambda content: content["members"][0]["model"].update(kind="os.system"), "unknown kind of model"),
         (lambda content: content["members"][0]["model"]["options"].update(width=4096, kernel=31), "do not fit"),
@@ -63,8 +68,54 @@ def test_a_changed_description_is_refused(copy, change, cause):
         System.load(copy)
 
 
-@pytest.mark.parametrize("name", ["system.json", "weights.safetensors", "samples.safetensors"])
+@pytest.mark.parametrize("name", ["system.json", "weights.safetensors", "statistics.safetensors", "member-0.onnx"])
 def test_a_truncated_file_is_named(copy, name):
     (copy / name).write_bytes((copy / name).read_bytes()[:-50])
     with pytest.raises(InputError, match=name):
         System.load(copy)
+
+
+def test_a_system_records_its_libraries_and_prints_briefly(tiny_system):
+    system = System.load(tiny_system)
+    assert system.members[0].training.versions["numpy"] == np.__version__
+    assert len(repr(system)) < 300
+
+
+def test_the_order_of_frames_and_clips_leaves_no_trace_but_ranges(tmp_path):
+    """So nothing that was said can be recovered: a folder is no larger for clips ten times as long."""
+    sizes = []
+    for seconds in (1, 10):
+        make_system(make_member("cnn3", seconds=seconds)).save(tmp_path / str(seconds))
+        sizes.append(sum(file.stat().st_size for file in (tmp_path / str(seconds)).iterdir()))
+    assert abs(sizes[1] - sizes[0]) < 1000
+
+
+def test_version_1_opens_and_does_not_pass_its_samples_on(tmp_path):
+    member, old = make_member(), tmp_path / "old"
+    make_system(member).save(old)
+    for name in ("member-0.onnx", "statistics.safetensors", ".lowasc-files.json"):
+        (old / name).unlink()
+    save_file({f"0.{name}": part for name, part in vars(member.samples).items()}, old / "samples.safetensors")
+    edit(old, lambda content: (content.update(format_version=1), content["members"][0]["training"].pop("versions")))
+    loaded = System.load(old)
+    np.testing.assert_array_equal(loaded.members[0].samples.calibration, member.samples.calibration)
+    assert loaded.members[0].training.versions == {}
+    loaded.save(tmp_path / "new")
+    frame = member.samples.calibration[0, 0, 0, :4].tobytes()
+    assert not [file for file in (tmp_path / "new").iterdir() if frame in file.read_bytes()]
+    assert export(tmp_path / "new", precision="int8", output=tmp_path / "new.tflite").agreement.mean_difference < 0.05
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(name for name, spec in MODELS.items() if spec.kind != "segment" and not name.startswith("cnn2d")),
+        *("cnn2d_7", "gmm:covariance=full", "gmm:covariance=tied", "gmm:covariance=spherical"),
+    ],
+)
+def test_each_graph_computes_what_its_classifier_does(model, monkeypatch):
+    monkeypatch.delattr("torch.export.export")  # the slow way
+    member = make_member(model)
+    features = member.samples.held_out[:2]
+    found = GraphRunner(member.graph, source=model)(member.normalisation.apply(features))
+    np.testing.assert_allclose(found, member.logits(features), atol=2e-3, rtol=1e-3)

@@ -180,7 +180,7 @@ def test_the_command_is_quiet_offline_and_leaves_only_its_file(tmp_path, monkeyp
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **options: pytest.fail("the export went online"))
     state = random.getstate(), dict(os.environ)
     outcome = cli("export", "system", "--precision", "int8", "-o", "model.tflite", "--json")
-    assert (outcome.status, outcome.stderr, outcome.json["agreement"]["examples"]) == (0, "", 8)
+    assert (outcome.status, outcome.stderr, outcome.json["agreement"]["examples"]) == (0, "", 24)
     assert state == (random.getstate(), dict(os.environ))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.tflite", "system"]
     assert "Agreement with the source on 8 held-out clips" in cli("export", "system", "-o", "model.tflite").stdout

@@ -1,11 +1,16 @@
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import soundfile
+from ai_edge_litert import schema_py_generated as schema
+from scipy.special import expit, softmax
 
+from firmware_export.graph import read_graph
+from firmware_export.metadata import ENTRY_NAME, Metadata
 from lowasc.combine import Combination
 from lowasc.data import find_clips
 from lowasc.errors import InputError
@@ -40,15 +45,16 @@ def model(system, tmp_path_factory):
 def audio(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audio")
     for index in range(70):  # several batches
-        soundfile.write(folder / f"café '{index}'.wav", sound(index, 0.6 + index / 100), RATE)
+        soundfile.write(folder / f"café '{index}'.wav", sound(index, 0.6 + index / 70), RATE)
     return folder
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-def test_a_system_and_its_file_predict_as_training_scored(system, model, audio, workers):
+def test_a_system_and_its_file_predict_as_training_scored(system, model, audio, workers, tmp_path):
+    system.save(tmp_path / "saved")
     expected = system.predict_clips(find_clips(audio))
     assert expected.probabilities.std(axis=0).min() > 1e-3
-    for source in (system, model):
+    for source in (system, tmp_path / "saved", model):
         table = predict(source, audio, workers=workers)
         assert (table.filenames, table.classes) == (expected.filenames, CLASSES)
         np.testing.assert_allclose(table.probabilities, expected.probabilities, atol=1e-4)
@@ -85,6 +91,47 @@ def test_a_long_recording_is_heard_whole(model, tmp_path, capfd):
     assert "--timeline" in capfd.readouterr().err
 
 
+def test_the_end_of_a_clip_that_is_a_little_too_long_is_heard(model, tmp_path):
+    clip = np.concatenate([sound(0), sound(1, 0.4)])
+    for name, samples in (("whole", clip), ("start", clip[:RATE]), ("end", clip[-RATE:])):
+        soundfile.write(tmp_path / f"{name}.wav", samples, RATE)
+    whole, start, end = predict(model, *(tmp_path / f"{name}.wav" for name in ("whole", "start", "end"))).probabilities
+    assert abs(start - end).max() > 1e-3
+    np.testing.assert_allclose(whole, (start + end) / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["sigmoid", "softmax"])
+def test_a_file_that_gives_probabilities_gets_no_softmax(model, audio, tmp_path, kind):
+    draft, clip = Draft(model.read_bytes()), audio / "café '1'.wav"
+    metadata = Metadata.from_bytes(read_graph(model).metadata[ENTRY_NAME])
+    with predictors.open_predictor(model) as predictor:
+        logits = predictor.run([front_end.features_of(clip)[None] for front_end in predictor.front_ends])
+    last = draft.add_tensor("last", draft.shape(draft.graph.outputs[0]))
+    operator = ("LOGISTIC", None) if kind == "sigmoid" else ("SOFTMAX", schema.SoftmaxOptionsT())
+    if operator[1]:
+        operator[1].beta = 1
+    draft.operators.append(draft.make_operator(operator[0], [draft.graph.outputs[0]], last, operator[1]))
+    draft.graph.outputs = [last]
+    (tmp_path / "m.tflite").write_bytes(draft.to_bytes({ENTRY_NAME: replace(metadata, output=kind).to_bytes()}))
+    expected = expit(logits) if kind == "sigmoid" else softmax(logits, axis=1)
+    np.testing.assert_allclose(predict(tmp_path / "m.tflite", clip).probabilities, expected, atol=1e-5)
+
+
+def test_devices_go_to_their_own_models(model, audio, tmp_path, cli):
+    special = make_system(make_member(features="board", seed=5))
+    special.save(tmp_path / "special")
+    files = [audio / f"café '{index}'.wav" for index in range(4)]
+    rows = "".join(f"{file}\t{device}\n" for file, device in zip(files, ("a", "B", "unknown", "b"), strict=True))
+    (tmp_path / "list.csv").write_text(f"filename\tsource_label\n{rows}", encoding="utf-8")
+    route = ("--for-device", f"b={tmp_path / 'special'}")
+    found = cli("predict", model, tmp_path / "list.csv", *route, "--json").json["predictions"]
+    general, own = (predict(source, *files).probabilities for source in (model, special))
+    np.testing.assert_allclose(
+        [row["probabilities"] for row in found], [general[0], own[1], general[2], own[3]], atol=1e-4
+    )
+    assert "which device" in cli("predict", model, files[0], *route).stderr
+
+
 def test_a_timeline_holds_little_of_the_recording(model, tmp_path):
     recording = np.tile(sound(0).astype(np.float32), 900)
     soundfile.write(tmp_path / "night.wav", recording, RATE)
@@ -96,11 +143,14 @@ def test_a_timeline_holds_little_of_the_recording(model, tmp_path):
         tracemalloc.stop()
 
 
-def test_a_tflite_file_needs_no_framework(model, audio):
+@pytest.mark.parametrize("saved", [False, True])
+def test_neither_a_file_nor_a_system_needs_a_framework(system, model, audio, tmp_path, saved):
+    if saved:
+        system.save(model := tmp_path / "system")
     script = "import sys, lowasc.inference as i; i.predict(*sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", script, model, audio / "café '1'.wav"]
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert "ai_edge_litert" in modules
+    assert ("onnxruntime" if saved else "ai_edge_litert") in modules
     assert not {"torch", "tensorflow", "onnx", "sklearn"}.intersection(modules)
 
 
