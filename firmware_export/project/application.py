@@ -4,13 +4,14 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from firmware_export.errors import InputError
 from firmware_export.metadata import MelTables, Metadata
 from firmware_export.project.front_end import Feed, FrontEndCode
+from firmware_export.project.options import ProjectOptions
 from firmware_export.project.rendering import render_project
 
 if TYPE_CHECKING:
@@ -25,8 +26,7 @@ class Application:
     network: "CompiledNetwork"
     metadata: Metadata
     gives_probabilities: bool = False  # the network ends in a softmax or sigmoid of its own
-    gain_db: float = 0.0
-    decision_seconds: float | None = None  # None gives one decision a clip
+    options: ProjectOptions = field(default_factory=ProjectOptions)
 
     def __post_init__(self) -> None:
         outputs, classes = self.network.outputs, self.metadata.classes
@@ -35,20 +35,23 @@ class Application:
             raise InputError(f"it gives {shapes}, not one score for each of {len(classes)} classes")
         if self.metadata.inputs and (len(self.metadata.inputs) != len(self.network.inputs) or not classes):
             raise InputError("it needs classes, and a front end for each of its inputs")
-        if not self.takes_audio and (self.gain_db or self.decision_seconds is not None):
-            raise InputError(f"a gain and a decision period need audio input, but {self.why_not_audio}")
-        if not abs(self.gain_db) <= 120:
-            raise InputError(f"a gain of {self.gain_db:g} dB is beyond the limit of 120 dB either way")
-        if self.decision_seconds is not None:
+        if self.takes_audio:
+            self._check_period()
+            self.options.events.check(classes, self.decision_seconds)
+        elif self.options.needs_audio:
+            raise InputError(f"a gain, a decision period, a gate and events need audio input, but {self.why_not_audio}")
+
+    def _check_period(self) -> None:
+        if (seconds := self.options.decision_seconds) is not None:
             shortest = math.ceil(self.audio.clip_samples / MOST_OVERLAPPING_CLIPS) / self.audio.sample_rate
             longest = _LONGEST_PERIOD / self.audio.sample_rate
-            if not shortest <= self.decision_seconds <= longest:
+            if not shortest <= seconds <= longest:
                 raise InputError(f"decisions can come every {shortest:.4g} to {longest:.0f} s")
 
     @cached_property
     def front_end(self) -> FrontEndCode:
         feeds = tuple(Feed(*pair) for pair in zip(self.network.inputs, self.metadata.inputs, strict=False))
-        return FrontEndCode(self.network.prefix, self.network.target, feeds, self.gain_db)
+        return FrontEndCode(self.network.prefix, self.network.target, feeds, self.options.gain_db)
 
     @property
     def feeds(self) -> tuple[Feed, ...]:
@@ -69,9 +72,25 @@ class Application:
 
     @property
     def decision_samples(self) -> int:
-        if self.decision_seconds is None:
+        if self.options.decision_seconds is None:
             return self.audio.clip_samples
-        return round(self.decision_seconds * self.audio.sample_rate)
+        return round(self.options.decision_seconds * self.audio.sample_rate)
+
+    @property
+    def decision_seconds(self) -> float:
+        return self.decision_samples / self.audio.sample_rate
+
+    @property
+    def first_decision_samples(self) -> int:
+        """How many it has taken when it first decides."""
+        return self.audio.clip_samples
+
+    def decisions_in(self, samples: int) -> int:
+        return max((samples - self.first_decision_samples) // self.decision_samples + 1, 0)
+
+    def clip_end(self, decision: int) -> float:
+        """The time in seconds at which the clip of this decision ends."""
+        return (self.audio.clip_samples + decision * self.decision_samples) / self.audio.sample_rate
 
     @property
     def overlapping_clips(self) -> int:

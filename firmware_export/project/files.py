@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,68 +13,76 @@ from firmware_export.errors import InputError
 from firmware_export.graph import Graph
 from firmware_export.metadata import Metadata
 from firmware_export.project.application import Application
+from firmware_export.project.events import EventOptions
+from firmware_export.project.options import Layout, ProjectOptions
+from firmware_export.project.probes import last_function, with_probes
 from firmware_export.project.self_test import self_test_source
-from firmware_export.run.machines import BOARDS
-
-Target = Literal["portable", "cortex-m4", "cortex-m55"]
-Layout = Literal["cmake", "arduino"]
+from firmware_export.targets import CORES, TARGETS
 
 DESCRIPTION = "project.json"
-VERSION = 1
-
-_ON_CORTEX_M = "defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'"
-_KEEPS_VALUES = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+VERSION = 2
 
 
 @dataclass(frozen=True)
 class Project:
     application: Application
     files: dict[str, str]  # text by path within the project
+    has_events: bool = True  # the first release wrote none
 
     @property
     def sources(self) -> dict[str, str]:
-        """The library's C files by name, without the self-test."""
-        skipped = f"src/{self.application.network.prefix}_self_test.c"
-        return {path[4:]: text for path, text in self.files.items() if path.startswith("src/") and path != skipped}
+        """The library's C files by name, for running: without the self-test, or a section for the weights."""
+        prefix = self.application.network.prefix
+        section = _section_macro(prefix, self.application.options)
+        return {
+            path[4:]: text.replace(section, "")
+            for path, text in self.files.items()
+            if path.startswith("src/") and path != f"src/{prefix}_self_test.c"
+        }
 
 
 def make_project(
     graph: Graph,
     metadata: Metadata,
     *,
-    target: Target = "portable",
+    target: str = "portable",
     prefix: str = "model",
     layout: Layout = "cmake",
-    gain_db: float = 0.0,
-    decision_seconds: float | None = None,
     self_test: bool = True,
+    model_hash: str = "",
+    **choices: Any,
 ) -> Project:
-    """Compile `graph`, with whatever `metadata` says of its classes and front ends. `self_test` needs a C compiler."""
+    """Compile `graph`, with whatever `metadata` says of its classes and front ends. `self_test` needs a C compiler.
+
+    `choices` are the fields of ProjectOptions, and `model_hash` is the SHA-256 of the graph's file.
+    """
+    options = ProjectOptions(**choices)
     time_axis: int | Literal["auto"] = "auto" if metadata.time_axis is None else metadata.time_axis
-    network = compile_network(graph, target=target, prefix=prefix, time_axis=time_axis)
-    application = Application(network, metadata, _gives_probabilities(graph), gain_db, decision_seconds)
+    probed = with_probes(graph) if self_test else graph
+    compiled = compile_network(probed, target=target, prefix=prefix, time_axis=time_axis)
+    ports = len(compiled.outputs) - (len(probed.outputs) - len(graph.outputs))
+    network, probes = replace(compiled, outputs=compiled.outputs[:ports]), compiled.outputs[ports:]
+    last = last_function(graph, graph.outputs[0])
+    application = Application(network, metadata, last is not None and last.name in ("SOFTMAX", "LOGISTIC"), options)
     sources = dict(network.files)
+    floats = any(tensor.dtype.kind == "f" for tensor in graph.tensors)
     if target != "portable":  # so that the same project builds, and can be tested, on a desktop
-        portable = compile_network(graph, target="portable", prefix=prefix, time_axis=time_axis).files
+        portable = compile_network(probed, target="portable", prefix=prefix, time_axis=time_axis).files
+        condition = CORES[target].can_build(floats=floats)
         sources = {
-            name: f"#if {_ON_CORTEX_M}\n\n{text}\n#else /* not a Cortex-M */\n\n{portable[name]}\n#endif\n"
-            for name, text in sources.items()
+            name: f"#if {condition}\n\n{text}\n#else\n\n{portable[name]}\n#endif\n" for name, text in sources.items()
         }
-    sources[f"{prefix}.h"] = application.render("application.h", self_test=self_test)
+    identity = {"model_hash": model_hash, "generator": f"lowasc {version('lowasc')}"}
+    sources[f"{prefix}.h"] = application.render("application.h", self_test=self_test, probes=probes, **identity)
     sources[f"{prefix}.c"] = application.render("application.c")
     sources |= application.front_end.sources()
+    description = _describe(application, [*sources], identity)
     if self_test:
-        exact = all(tensor.dtype.kind != "f" for tensor in graph.tensors)
-        sources[f"{prefix}_self_test.c"] = self_test_source(application, sources, exact=exact)
-    values = {
-        "self_test": self_test,
-        "layout": layout,
-        "sources": [name for name in sources if name.endswith(".c")],
-        "cpu_flags": " ".join(BOARDS.get(target, BOARDS["cortex-m4"]).flags),
-    }
-    files = {path: application.render(name, **values) for path, name in _templates(prefix, layout, self_test).items()}
+        sources[f"{prefix}_self_test.c"] = self_test_source(application, sources, probes=probes, exact=not floats)
+    sources[f"{prefix}_network.c"] = _section_macro(prefix, options) + sources[f"{prefix}_network.c"]
+    files = _outer_files(application, [name for name in sources if name.endswith(".c")], layout, self_test)
     files |= {f"src/{name}": text for name, text in sources.items()}
-    return Project(application, files | {DESCRIPTION: _describe(application)})
+    return Project(application, files | {DESCRIPTION: description})
 
 
 def read_project(folder: Path) -> Project:
@@ -87,10 +96,11 @@ def read_project(folder: Path) -> Project:
             raise InputError(f"{path}: was written by a newer lowasc (format {entry['version']}); upgrade it")
         if entry["network"]["target"] == "tflite-micro":
             raise InputError(f"{folder}: needs the TFLite Micro runtime to run; make a project for another target")
+        has_events = entry["version"] > 1
+        entry = entry if has_events else _from_version_1(entry)
+        names = [f"src/{Path(name).name}" for name in entry["sources"]]
         application = _restore(entry, path)
-        prefix = application.network.prefix
-        names = [f"src/{prefix}{ending}" for ending in (".h", ".c", "_network.h", "_network.c")]
-        return Project(application, {name: (folder / name).read_text(encoding="utf-8") for name in names})
+        return Project(application, {name: (folder / name).read_text(encoding="utf-8") for name in names}, has_events)
     except InputError:
         raise
     except OSError as error:
@@ -99,44 +109,57 @@ def read_project(folder: Path) -> Project:
         raise InputError(f"{path}: is damaged ({error!r}); generate the project again") from None
 
 
-def _gives_probabilities(graph: Graph) -> bool:
-    tensor = graph.outputs[0]
-    for operator in reversed(graph.operators):
-        if tensor in operator.outputs:
-            if operator.name not in _KEEPS_VALUES:
-                return operator.name in ("SOFTMAX", "LOGISTIC")
-            tensor = operator.inputs[0]
-    return False
+def _section_macro(prefix: str, options: ProjectOptions) -> str:
+    macro = f"{prefix.upper()}_WEIGHTS_SECTION"
+    return f'#ifndef {macro}\n#define {macro} "{name}"\n#endif\n\n' if (name := options.weights_section) else ""
 
 
-def _templates(prefix: str, layout: Layout, self_test: bool) -> dict[str, str]:
-    """The template of each file outside src/."""
+def _outer_files(application: Application, sources: list[str], layout: Layout, self_test: bool) -> dict[str, str]:
+    """Those outside src/."""
+    prefix = application.network.prefix
+    programs = {"example": "example.c"}
+    programs |= {"listener": "listener.c"} if application.takes_audio else {}
+    programs |= {"self_test": "self_test_main.c"} if self_test else {}
     if layout == "arduino":
-        sketch = f"examples/{prefix}_example/{prefix}_example.ino"
-        return {name: name for name in ("README.md", "library.properties", "library.json")} | {sketch: "sketch.ino"}
-    examples = {"examples/example.c": "example.c"} | ({"examples/self_test.c": "self_test_main.c"} if self_test else {})
-    return {name: name for name in ("README.md", "CMakeLists.txt", "Makefile")} | examples
+        templates = {name: name for name in ("README.md", "library.properties", "library.json")}
+        templates[f"examples/{prefix}_example/{prefix}_example.ino"] = "sketch.ino"
+    else:
+        templates = {name: name for name in ("README.md", "CMakeLists.txt", "Makefile")}
+        templates["zephyr/module.yml"] = "module.yml"
+        templates |= {f"examples/{name}.c": template for name, template in programs.items()}
+    core = CORES.get(application.network.target, CORES["cortex-m4"])
+    values = {"self_test": self_test, "layout": layout, "sources": sources, "programs": programs, "core": core}
+    return {path: application.render(name, **values) for path, name in templates.items()}
 
 
-def _describe(application: Application) -> str:
+def _describe(application: Application, sources: list[str], identity: dict[str, str]) -> str:
     entry = {
         "version": VERSION,
-        **{name: getattr(application, name) for name in ("gives_probabilities", "gain_db", "decision_seconds")},
+        **identity,
+        "sources": sources,
+        "gives_probabilities": application.gives_probabilities,
+        "options": asdict(application.options),
         "network": asdict(replace(application.network, files={})),
         "metadata": json.loads(application.metadata.to_bytes()),
     }
     return json.dumps(entry, indent=1, default=str) + "\n"
 
 
+def _from_version_1(entry: dict[str, Any]) -> dict[str, Any]:
+    sources = [entry["network"]["prefix"] + ending for ending in (".h", ".c", "_network.h", "_network.c")]
+    options = {name: entry[name] for name in ("gain_db", "decision_seconds")}
+    return entry | {"sources": sources, "options": options | {"events": {"smooth_seconds": 0}}}
+
+
 def _restore(entry: dict[str, Any], path: Path) -> Application:
     facts = dict(entry["network"])
     facts |= {name: tuple(value) for name, value in facts.items() if isinstance(value, list)}
-    if not (facts["prefix"].isidentifier() and facts["target"] in ("portable", *BOARDS)):
+    if not (facts["prefix"].isidentifier() and facts["target"] in TARGETS):
         raise ValueError("prefix or target")
     for side in ("inputs", "outputs"):
         facts[side] = tuple(
             Port(**port | {"shape": tuple(port["shape"]), "dtype": np.dtype(port["dtype"])}) for port in facts[side]
         )
     metadata = Metadata.from_bytes(json.dumps(entry["metadata"]).encode(), source=path)
-    options = entry["gives_probabilities"], entry["gain_db"], entry["decision_seconds"]
-    return Application(CompiledNetwork(**facts), metadata, *options)
+    options = ProjectOptions(**entry["options"] | {"events": EventOptions(**entry["options"]["events"])})
+    return Application(CompiledNetwork(**facts), metadata, entry["gives_probabilities"], options)

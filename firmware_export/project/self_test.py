@@ -1,6 +1,6 @@
 """A project's self-test, whose golden vectors come from running the portable kernels on this computer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,21 +30,34 @@ class _Golden:
         return self.values.shape[1]
 
 
-def self_test_source(application: Application, sources: dict[str, str], *, exact: bool) -> str:
-    """`exact` says that the network computes in integers alone, so that every processor gives the same bytes."""
-    network = application.network
+def self_test_source(
+    application: Application, sources: dict[str, str], *, probes: tuple[Port, ...], exact: bool
+) -> str:
+    """`probes` are the network's outputs after the application's own.
+
+    `exact` says that the network computes in integers alone, so that every processor gives the same bytes.
+    """
+    network = replace(application.network, outputs=application.network.outputs + probes)
+    heard_output = len(application.network.outputs) if probes else 0
     with build(sources) as program:
         outputs = run_built_network(program, network, [trial_inputs(port) for port in network.inputs]).outputs
         tolerance = 0 if exact else _FLOAT_TOLERANCE
         goldens = [_golden(port, cases, tolerance) for port, cases in zip(network.outputs, outputs, strict=True)]
         if application.takes_audio:
-            heard = run_audio(program, application, trial_audio(application.audio.clip_samples)).outputs
-            goldens.append(_golden(network.outputs[0], heard, _AUDIO_TOLERANCE))
+            pcm, port = trial_audio(application.first_decision_samples), network.outputs[heard_output]
+            heard = run_audio(program, application, pcm, watched=(heard_output, port)).outputs
+            goldens.append(_golden(port, heard, _AUDIO_TOLERANCE))
     scalings = [
         f"* {_scaling(p)[0]:g}f" if p.dtype.kind == "f" else "* {} + {}".format(*_scaling(p)) for p in network.inputs
     ]
+    constants = {"trials": _TRIALS, "multiplier": _MULTIPLIER, "unchecked": _UNCHECKED}
     return application.render(
-        "self_test.c", goldens=goldens, scalings=scalings, trials=_TRIALS, multiplier=_MULTIPLIER, unchecked=_UNCHECKED
+        "self_test.c",
+        goldens=goldens,
+        outputs=network.outputs,
+        heard_output=heard_output,
+        scalings=scalings,
+        **constants,
     )
 
 

@@ -1,7 +1,7 @@
 """From a model to a C project for a microcontroller, and measuring that project without a board."""
 
 from lowasc.deploy.board import Board
-from lowasc.deploy.emulation import Emulation, emulate
+from lowasc.deploy.emulation import Decision, Emulation, emulate
 from lowasc.deploy.generation import Firmware, firmware
 
-__all__ = ["Board", "Emulation", "Firmware", "emulate", "firmware"]
+__all__ = ["Board", "Decision", "Emulation", "Firmware", "emulate", "firmware"]

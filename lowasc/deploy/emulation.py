@@ -1,46 +1,53 @@
 """Build a project, run it on one input, and say what it costs."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Literal, get_args
 
 import numpy as np
 
 from firmware_export.project.application import Application
 from firmware_export.project.files import read_project
-from firmware_export.project.running import DEFAULT_PIECE, Decisions, run_audio, run_features
-from firmware_export.project.self_test import trial_audio, trial_inputs
-from firmware_export.run import HOW_TO_GET_ARM_TOOLS, Costs, LayerProfile, Machine, Memory, build, missing_arm_tools
-from firmware_export.run.network import NetworkRun, run_built_network
-from lowasc.deploy.inputs import front_end_of, read_pcm, read_tensors
+from firmware_export.project.running import DEFAULT_PIECE, Decisions, run_events
+from firmware_export.run import DEFAULT_FLASH, LayerProfile, Memory, build, how_to_get_tools, missing_tools
+from firmware_export.run.network import NetworkRun
+from firmware_export.targets import MACHINES
+from lowasc.deploy.trials import Takes, Trial, prepare_trial
 from lowasc.errors import InputError
 from lowasc.options import look_up
 
-REAL_TIME_LOAD = 0.8  # the rest is left for interrupts, flash wait states and the user's own code
+REAL_TIME_LOAD = 0.8  # the rest is left for interrupts and the user's own code
 _LARGEST_PIECE = 2**20  # samples
 
 
 @dataclass(frozen=True)
 class Decision:
-    seconds: float | None  # of audio heard by then
-    label: str
+    seconds: float | None  # at which its clip ends
+    label: str | None  # None if the level gate found the clip quiet
     probabilities: dict[str, float]
 
 
 @dataclass(frozen=True)
-class Emulation:
-    """Counts are emulated and cycles estimated. Both are for one decision, or for a whole stream."""
+class HeardEvent:
+    """Its times are the ends of two clips: the first that showed it, and the first after that which did not."""
 
-    machine: Machine
-    takes: Literal["audio", "features", "tensors"]
-    output: list[float]  # the network's outputs for the first clip: flat, and in their own type
+    label: str
+    start_seconds: float
+    end_seconds: float
+    peak: float  # the highest smoothed probability
+
+
+@dataclass(frozen=True, repr=False)
+class Emulation:
+    """Counts are emulated, and cycles follow a model. Both are for one decision or invocation, or a whole stream."""
+
+    machine: str
+    takes: Takes
+    output: list[float]  # flat and in their own type: the first clip's outputs, or those of each invocation in turn
     label: str | None  # of the first clip
     decisions: tuple[Decision, ...]
     instructions: int | None  # None on the host
-    cycles: int | None  # on the M4 alone
+    cycles: int | None  # None on the host and the M55
     costliest_push_instructions: int | None
     costliest_push_cycles: int | None
     ram_bytes: int
@@ -51,20 +58,23 @@ class Emulation:
     load: float | None  # the part of the processor's time that it takes at that clock
     real_time: bool | None
     notes: tuple[str, ...]
+    flash_model: str = "none"
+    wait_cycles: int | None = None  # the part of `cycles` that waits for flash
+    invocations: int = 1
+    events: tuple[HeardEvent, ...] = ()  # of a stream
 
-
-@dataclass(frozen=True)
-class _Trial:
-    takes: Literal["audio", "features", "tensors"]
-    run: Callable[..., Decisions | NetworkRun]  # takes the program
-    seconds: float | None  # of audio that the counts cover
+    def __repr__(self) -> str:
+        names = ("machine", "label", "instructions", "cycles", "load", "ram_bytes", "flash_bytes")
+        facts = ", ".join(f"{name}={getattr(self, name)!r}" for name in names if getattr(self, name) is not None)
+        return f"Emulation({facts}, {len(self.decisions)} decision(s), {len(self.events)} event(s))"
 
 
 def emulate(
     project: str | Path,
     *inputs: str | Path,
-    machine: Machine | None = None,
+    machine: str | None = None,
     clock_mhz: float = 80.0,
+    flash_model: str = DEFAULT_FLASH,
     clip_seconds: float | None = None,
     piece: int = DEFAULT_PIECE,
     stream: bool = False,
@@ -73,9 +83,10 @@ def emulate(
 ) -> Emulation:
     """Run a project on one audio file, on a .npy file for each input of its network, or with no input on noise.
 
-    `machine` defaults to the project's target; to the host if that is portable or the Arm tools are missing.
+    `machine` defaults to the project's target; to the host if that is portable or its tools are missing.
     Audio is padded or cut to one clip, as in training, unless `stream` asks for every decision on the recording.
-    It is pushed `piece` samples at a time. `clip_seconds` gives the load of a model without a front end.
+    It is pushed `piece` samples at a time. An array with one more leading axis than the input holds that many
+    invocations on one state. `clip_seconds` gives the load of a model without a front end.
     """
     folder, paths = Path(project), [Path(path) for path in inputs]
     if not (0 < clock_mhz < math.inf and (clip_seconds is None or 0 < clip_seconds < math.inf)):
@@ -85,109 +96,30 @@ def emulate(
     opened = read_project(folder)
     application = opened.application
     machine, notes = _choose_machine(application.network.target, machine)
-    trial = _prepare(folder, application, paths, piece=piece, stream=stream)
-    if not paths:
-        notes.append("no input was given, so it ran on synthetic noise")
-    elif trial.takes != "tensors" and not stream:
-        notes += _note_length(paths[0], front_end_of(application.metadata.inputs[0], folder).clip_seconds)
-    if application.metadata.inputs and trial.takes != "audio":
-        notes.append("the costs leave out the front end")
-    with build(opened.sources, machine) as program:
+    trial = prepare_trial(folder, application, paths, piece=piece, stream=stream)
+    with build(opened.sources, machine, flash=flash_model) as program:
         run = trial.run(program, cycles=cycles, profile=profile)
-    return _report(application, trial, run, machine, clock_mhz, clip_seconds or trial.seconds, stream, notes)
-
-
-def _choose_machine(target: str, asked: Machine | None) -> tuple[Machine, list[str]]:
-    machines: dict[str, Machine] = {name: name for name in get_args(Machine)}
-    if asked is not None:
-        machine = look_up(asked, machines, "machine")
-        if (target, machine) == ("cortex-m55", "cortex-m4"):
-            raise InputError("a cortex-m55 project needs Helium, which the cortex-m4 lacks")
-        return machine, []
-    if target == "portable":
-        return "host", ["the host counts no instructions; --machine cortex-m4 does"]
-    if missing := missing_arm_tools():
-        cause = f"the portable kernels ran on this computer, which lacks {', '.join(missing)}"
-        return "host", [f"{cause}; {HOW_TO_GET_ARM_TOOLS}"]
-    return machines[target], []
-
-
-def _note_length(path: Path, clip_seconds: float) -> list[str]:
-    from lowasc.io.audio import audio_seconds
-
-    if (seconds := audio_seconds(path)) <= clip_seconds:
-        return []
-    return [f"it heard {clip_seconds:g} s of the recording's {seconds:.4g} s; from PCM, --stream hears all"]
-
-
-def _prepare(folder: Path, application: Application, paths: Sequence[Path], *, piece: int, stream: bool) -> _Trial:
-    network = application.network
-    is_audio = any(path.suffix.lower() not in (".npy", ".npz") for path in paths)
-    if is_audio and len(paths) > 1:
-        raise InputError("give one audio file; `lowasc predict` takes many")
-    if stream and not (is_audio and application.takes_audio):
-        raise InputError("--stream needs an audio file, and a project that takes audio")
-    if application.takes_audio and (is_audio or not paths):
-        return _audio_trial(application, paths[0] if paths else None, piece=piece, stream=stream)
-    front_ends = [front_end_of(description, folder) for description in application.metadata.inputs]
-    seconds = front_ends[0].clip_seconds if front_ends else None
-    if application.takes_audio:
-        seconds = application.decision_samples / application.audio.sample_rate
-    if not is_audio:
-        tensors = read_tensors(paths, network.inputs) if paths else [trial_inputs(port)[:1] for port in network.inputs]
-        return _Trial("tensors", partial(run_built_network, network=network, inputs=tensors), seconds)
-    if not front_ends:
-        raise InputError(f"{folder}: has no front end for {paths[0]}; give a .npy file, or generate it with --features")
-    features = [front_end.compute(front_end.read(paths[0]))[None] for front_end in front_ends]
-    return _Trial("features", partial(run_features, application=application, features=features), seconds)
-
-
-def _audio_trial(application: Application, path: Path | None, *, piece: int, stream: bool) -> _Trial:
-    audio, period = application.audio, application.decision_samples
-    pcm = read_pcm(path, audio, whole=stream)[None] if path else trial_audio(audio.clip_samples)
-    warm_up, counted = 0, pcm.shape[1] if stream else period
-    if not stream and period < audio.clip_samples:
-        # Not all the overlapping clips run before the first decision, so count from there to the second.
-        pcm, warm_up = np.hstack([pcm, pcm[:, :period]]), audio.clip_samples
-    run = partial(run_audio, application=application, pcm=pcm, piece=piece, warm_up=warm_up)
-    return _Trial("audio", run, counted / audio.sample_rate)
-
-
-def _report(
-    application: Application,
-    trial: _Trial,
-    run: Decisions | NetworkRun,
-    machine: Machine,
-    clock_mhz: float,
-    seconds: float | None,
-    stream: bool,
-    notes: list[str],
-) -> Emulation:
-    costs: Costs = run.costs
-    if isinstance(run, Decisions):
-        output, decisions = run.outputs[0, 0].tolist(), _decisions(application, run)[: None if stream else 1]
-    else:
-        output, decisions = [value for array in run.outputs for value in array.ravel().tolist()], ()
+        has_events = isinstance(run, Decisions) and trial.is_stream and opened.has_events
+        events = run_events(program, application, run.probabilities[0]).tolist() if has_events else []  # type: ignore[union-attr]
+    costs, seconds, classes = run.costs, clip_seconds or trial.seconds, application.metadata.classes
     load = costs.cycles / (seconds * clock_mhz * 1e6) if costs.cycles and seconds else None
     if costs.cycles and not seconds:
         notes.append("--clip-seconds says how much audio one input stands for, which gives the load")
-    if costs.instructions and seconds and machine == "cortex-m55":
+    if costs.instructions and seconds and cycles and not costs.cycles:
         rough = costs.instructions / (seconds * clock_mhz * 1e6)
-        notes.append(f"only the M4 has a cycle estimate; at one cycle an instruction, the load would be {rough:.1%}")
-    push, instructions = costs.costliest_push, costs.instructions
-    classes = application.metadata.classes
+        notes.append(f"this core has no model of cycles; at one cycle an instruction, the load would be {rough:.1%}")
+    output, decisions = _output(run), _decisions(application, trial, run)
+    label = classes[int(np.argmax(output[: len(classes)]))] if classes else None
     return Emulation(
         machine=machine,
         takes=trial.takes,
         output=output,
-        label=classes[int(np.argmax(output))] if classes else None,
+        label=decisions[0].label if decisions else label,
         decisions=decisions,
-        instructions=instructions,
+        instructions=costs.instructions,
         cycles=costs.cycles,
-        costliest_push_instructions=push,
-        costliest_push_cycles=round(push * costs.cycles / instructions)
-        if push and costs.cycles and instructions
-        else None,
+        costliest_push_instructions=costs.costliest_push,
+        costliest_push_cycles=costs.costliest_push_cycles,
         ram_bytes=costs.ram_bytes,
         memory=costs.memory,
         flash_bytes=costs.flash_bytes,
@@ -195,16 +127,44 @@ def _report(
         clock_mhz=clock_mhz,
         load=load,
         real_time=None if load is None else load <= REAL_TIME_LOAD,
-        notes=tuple(notes),
+        notes=(*trial.notes, *notes),
+        flash_model=flash_model,
+        wait_cycles=costs.wait_cycles,
+        invocations=len(run.outputs[0]) if isinstance(run, NetworkRun) else 1,
+        events=tuple(
+            HeardEvent(classes[label], application.clip_end(start), application.clip_end(end), peak)
+            for label, start, end, peak in events
+        ),
     )
 
 
-def _decisions(application: Application, run: Decisions) -> tuple[Decision, ...]:
-    classes, decisions = application.metadata.classes, []
-    for index, (label, probabilities) in enumerate(zip(run.labels[0], run.probabilities[0].tolist(), strict=True)):
-        seconds = None
-        if application.takes_audio:
-            heard = application.audio.clip_samples + index * application.decision_samples
-            seconds = heard / application.audio.sample_rate
-        decisions.append(Decision(seconds, classes[label], dict(zip(classes, probabilities, strict=True))))
-    return tuple(decisions)
+def _choose_machine(target: str, asked: str | None) -> tuple[str, list[str]]:
+    if asked is not None:
+        return look_up(asked, {name: name for name in MACHINES}, "machine"), []
+    if target == "portable":
+        return "host", ["the host counts no instructions; a core such as --machine cortex-m4 does"]
+    if missing := missing_tools(target):
+        cause = f"the portable kernels ran on this computer, which lacks {', '.join(missing)}"
+        return "host", [f"{cause}; {how_to_get_tools(target)}"]
+    return target, []
+
+
+def _output(run: Decisions | NetworkRun) -> list[float]:
+    if isinstance(run, Decisions):
+        return run.outputs[0, 0].tolist()
+    return [value for arrays in zip(*run.outputs, strict=True) for array in arrays for value in array.ravel().tolist()]
+
+
+def _decisions(application: Application, trial: Trial, run: Decisions | NetworkRun) -> tuple[Decision, ...]:
+    if isinstance(run, NetworkRun):
+        return ()
+    classes, count = application.metadata.classes, None if trial.is_stream else 1
+    rows = zip(run.labels[0, :count].tolist(), run.probabilities[0, :count].tolist(), strict=True)
+    return tuple(
+        Decision(
+            application.clip_end(index) if application.takes_audio else None,
+            classes[label] if label >= 0 else None,
+            dict(zip(classes, probabilities, strict=True)),
+        )
+        for index, (label, probabilities) in enumerate(rows)
+    )

@@ -17,13 +17,16 @@ LONGEST_STREAM = 2**28  # samples: 100 minutes at 44.1 kHz
 
 
 def read_tensors(paths: Sequence[Path], ports: Sequence[Port]) -> list[np.ndarray]:
-    """One array for each input, from .npy or .npz files. Floats are real values, and get quantised where needed."""
+    """For each input, (invocations, *its shape) from .npy or .npz files. Floats are real values, and get quantised."""
     from lowasc.io.arrays import read_arrays
 
     arrays = [(path, array) for path in paths for array in read_arrays(path).values()]
     if len(arrays) != len(ports):
         raise InputError(f"{paths[0]}: the model takes {len(ports)} array(s), not {len(arrays)}; give one --input each")
-    return [_as_input(path, array, port) for (path, array), port in zip(arrays, ports, strict=True)]
+    tensors = [_as_input(path, array, port) for (path, array), port in zip(arrays, ports, strict=True)]
+    if len(counts := sorted(set(map(len, tensors)))) > 1:
+        raise InputError(f"{paths[0]}: the inputs hold {counts[0]} and {counts[-1]} invocations, and must hold as many")
+    return tensors
 
 
 def read_pcm(path: Path, tables: MelTables, *, whole: bool = False) -> np.ndarray:
@@ -45,11 +48,13 @@ def front_end_of(description: InputDescription, project: Path) -> "FrontEnd":
 
 
 def _as_input(path: Path, array: np.ndarray, port: Port) -> np.ndarray:
-    same_axes = array.squeeze().shape in (tuple(length for length in port.shape if length != 1), (port.size,))
-    if array.dtype.kind not in "fiub" or not same_axes:
-        raise InputError(
-            f"{path}: holds {array.dtype} {list(array.shape)}; the model takes {port.dtype} {list(port.shape)}"
-        )
+    shapes = tuple(length for length in port.shape if length != 1), (port.size,)
+    fits = array.size > 0 and (
+        array.squeeze().shape in shapes or (array.ndim > 0 and array[0].squeeze().shape in shapes)
+    )
+    if array.dtype.kind not in "fiub" or not fits:
+        taken = f"{port.dtype} {list(port.shape)}, or several along one more leading axis"
+        raise InputError(f"{path}: holds {array.dtype} {list(array.shape)}; the model takes {taken}")
     if not np.isfinite(array).all():
         raise InputError(f"{path}: holds values that are NaN or infinite")
     if array.dtype.kind == "f" and port.scale is not None:
@@ -58,4 +63,4 @@ def _as_input(path: Path, array: np.ndarray, port: Port) -> np.ndarray:
     stored = array.astype(port.dtype)
     if port.dtype.kind != "f" and not np.array_equal(stored, array):
         raise InputError(f"{path}: holds values from {array.min()} to {array.max()}, which {port.dtype} cannot store")
-    return stored.reshape(1, *port.shape)
+    return stored.reshape(-1, *port.shape)

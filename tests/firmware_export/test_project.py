@@ -1,6 +1,7 @@
 """A generated project, built as its users build it."""
 
 import json
+import re
 import subprocess
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 from firmware_export.errors import InputError
 from firmware_export.graph import read_graph
 from firmware_export.metadata import Metadata
+from firmware_export.project.events import EventOptions
 from firmware_export.project.files import make_project
-from firmware_export.project.running import run_audio
+from firmware_export.project.running import run_audio, run_events
 from firmware_export.project.self_test import trial_inputs
 from firmware_export.run import RunError, Workload, build
 from firmware_export.run.program import STRICT_FLAGS
@@ -52,17 +54,15 @@ def c_files(project):
     return {path[4:]: text for path, text in project.files.items() if path.startswith("src/")}
 
 
-def self_test_report(sources, machine):
+def self_test_report(sources, machine, state="model_state"):
     body = "model_self_test(state, (model_self_test_report *)output);"
     with build(sources, machine, sanitize=True, strict=True) as program:
-        return program.run(Workload("model.h", "model_state", body, 0, 0, 16), np.zeros((1, 1), np.uint8))[0].view(
-            "u4"
-        )[0]
+        return program.run(Workload("model.h", state, body, 0, 0, 16), np.zeros((1, 1), np.uint8))[0].view("u4")[0]
 
 
 @pytest.fixture(scope="module")
 def project():
-    return project_for(target="cortex-m4")
+    return project_for(target="cortex-m4", events=EventOptions(0.2))
 
 
 def test_make_builds_the_example_which_names_clip_after_clip(require_tools, project, tmp_path):
@@ -76,6 +76,9 @@ def test_make_builds_the_example_which_names_clip_after_clip(require_tools, proj
     ]
     assert len(lines) == 3
     assert call(tmp_path / "build/host/example", input=pcm.tobytes()) == "".join(lines)
+    first = CLASSES[run.labels[0, 0]]
+    heard = call(tmp_path / "build/host/listener", input=pcm.tobytes())
+    assert (f"0.20\tstart\t{first}\n" in heard, heard.count("\tstart\t")) == (True, heard.count("\tend\t"))
 
 
 def test_make_rebuilds_the_library_for_another_processor(require_tools, project, tmp_path):
@@ -173,6 +176,47 @@ def test_the_self_test_holds_the_runtime_s_outputs_and_notices_a_fault(project):
     assert self_test_report(sources, "host")[1] > 0
 
 
+def saturated_project():
+    """Whatever its layers do, a bias far above them makes the first class certain."""
+    model = Model(seed=2)
+    x = model.dense(model.conv(model.input((1, 8, 10, 1)), 4), 3, flatten=True)
+    lead = model.tensor((1, 3), scale=1.0, zero_point=0, data=[20, 0, 0])
+    logits = model.binary("ADD", x, lead, scale=0.125, zero_point=-80)
+    return make_project(read_graph(model.output(model.unary("SOFTMAX", logits)).to_bytes()), Metadata(()))
+
+
+def test_the_self_test_notices_a_damaged_layer_behind_a_saturated_softmax():
+    sources = c_files(saturated_project())
+    arrays = re.findall(r"int8_t weights_\d+\[.*?= \{(.*?)\};", sources["model_network.c"], re.DOTALL)
+    assert len(arrays) == 2
+    for damaged in (None, *arrays):
+        network = sources["model_network.c"].replace(damaged or "0", "0")
+        wrong = self_test_report(sources | {"model_network.c": network}, "host", "model_network_state")[1]
+        assert (wrong > 0) == bool(damaged)
+
+
+def test_the_credit_and_the_model_s_identity_are_in_the_project():
+    credit = "Sounds by A. B. */ \\\n??/ under https://example.org/by/3.0/*"
+    project = make_project(read_graph(network_file()), Metadata((), credit=credit), model_hash="ab", self_test=False)
+    assert all("Sounds by A. B." in project.files[name] for name in ("README.md", "src/model.h"))
+    body = "copy_bytes(output, model_hash, 2); copy_bytes(output + 2, model_generator, 8);"
+    with build(project.sources, strict=True) as program:
+        records, _ = program.run(Workload("model.h", "int", body, 0, 0, 10), np.zeros((1, 1), np.uint8))
+    assert records.tobytes() == b"ablowasc 0"
+
+
+def test_events_are_smoothed_held_off_and_ended_with_the_stream():
+    options = EventOptions(0.5, {CLASSES[1]: 0.9, CLASSES[2]: 2}, smooth_seconds=0.4, hold_off_seconds=0.6)
+    project = project_for(events=options, self_test=False)
+    probabilities = np.zeros((12, len(CLASSES)))
+    probabilities[:, 0] = [0.9, 0, 0.8, 0.6, 0.2, 1, 1, 1, 0, 0, 0, 0]  # a blip, an event, and one too soon after it
+    probabilities[6:, 1:3] = 0.9375
+    with build(project.sources, sanitize=True, strict=True) as program:
+        events = run_events(program, project.application, probabilities)
+    assert events[["label", "start", "end"]].tolist() == [(0, 3, 4), (0, 7, 9), (1, 7, 12)]
+    np.testing.assert_allclose(events["peak"], [0.7, 1, 0.9375], rtol=1e-6)
+
+
 def test_it_runs_in_exactly_the_ram_reported(require_tools):
     """The M55 faults as soon as its stack passes a limit, and the harness guards both ends of the state."""
     require_tools(*ARM_TOOLS)
@@ -227,6 +271,8 @@ def test_the_arduino_library_has_its_layout_and_its_sketch_runs(require_tools, t
         ({"front_end": front_end_named("board8", clip_seconds=1)}, "does not fit features"),
         ({"front_end": None, "gain_db": 6}, "need audio input"),
         ({"gain_db": float("nan")}, "beyond the limit"),
+        ({"events": EventOptions(thresholds={"cat": 0.5})}, "threshold for 'cat'"),
+        ({"weights_section": '")))'}, "the section"),
         ({"decision_seconds": 0}, r"every 0\.003125 to"),
     ],
 )

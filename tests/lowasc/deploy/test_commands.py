@@ -13,7 +13,6 @@ from ai_edge_litert import schema_py_generated as schema
 from tflite_micro.python.tflite_micro import runtime
 
 from firmware_export.graph import read_graph
-from firmware_export.run import machines
 from lowasc.combine import Combination
 from lowasc.deploy import emulate, firmware
 from lowasc.export import export
@@ -59,10 +58,19 @@ def test_the_m4_gives_the_runtime_s_bytes_and_every_cost(require_tools, cli, fol
     result = cli("emulate", folder / "project", "--input", tmp_path / "input.npy", "--clock-mhz", 1, "--json").json
     assert result["output"] == run_micro((folder / "model.tflite").read_bytes(), [tensor[None]])[0].ravel().tolist()
     assert result["instructions"] / 50 < result["costliest_push_instructions"] < result["instructions"] / 2
-    assert result["instructions"] < result["cycles"] < 2 * result["instructions"]
+    assert result["instructions"] < result["cycles"] < 5 * result["instructions"]
+    assert 0 < result["wait_cycles"] < result["cycles"] - result["instructions"]
     assert sum(layer["instructions"] for layer in result["layers"]) == pytest.approx(result["instructions"], abs=20)
     assert (result["load"], result["real_time"]) == (pytest.approx(result["cycles"] / 1e6), False)
     assert result["ram_bytes"] == sum(result["memory"].values())
+
+
+def test_one_more_leading_axis_holds_several_invocations(folder, tmp_path):
+    tensors = np.random.default_rng(0).integers(-128, 128, (3, 1, 40, 50, 1), np.int8)
+    np.save(tmp_path / "input.npy", tensors)
+    result = emulate(folder / "project", tmp_path / "input.npy", machine="host")
+    assert result.output == run_micro((folder / "model.tflite").read_bytes(), [tensors])[0].ravel().tolist()
+    assert (result.invocations, len(repr(result)) < 200) == (3, True)
 
 
 def test_overlapping_decisions_are_each_a_clip_s_own_and_cost_as_much(require_tools, cli, folder, tmp_path):
@@ -189,9 +197,10 @@ def test_generating_again_keeps_a_git_repository_and_the_folder_s_mode(require_t
 
 
 def test_without_the_arm_tools_it_runs_on_the_host_and_says_how_to_get_them(cli, folder, monkeypatch):
-    monkeypatch.setattr(machines, "EMULATOR", "absent-emulator")
+    find = shutil.which
+    monkeypatch.setattr(shutil, "which", lambda name: None if name.startswith("arm-") else find(name))
     printed = cli("emulate", folder / "project").stdout
-    assert all(part in printed for part in ("this computer", "absent-emulator", "apt install", "synthetic noise"))
+    assert all(part in printed for part in ("this computer", "arm-none-eabi-gcc", "apt install", "synthetic noise"))
     assert cli("emulate", folder / "project", "--machine", "cortex-m4").status == 2
 
 
@@ -214,7 +223,7 @@ print([name for name in ("torch", "tensorflow", "librosa") if name in sys.module
         ("firmware {f}/absent -o {t}/p", "no such file"),
         ("firmware {f}/clip.wav -o {t}/p", "clip.wav"),
         ("firmware {f}/model.tflite -o {t}", "did not make"),
-        ("firmware {f}/model.tflite -o {t}/p --target cortex-m3", "choose from: portable"),
+        ("firmware {f}/model.tflite -o {t}/p --target z80", "choose from: portable"),
         ("firmware {f}/model.tflite -o {t}/p --prefix ../up", "prefix"),
         ("firmware {f}/model.tflite -o {t}/p --features logmel", "its own front end"),
         ("firmware {f}/model.tflite -o {t}/p --classes a,b", "each of 2 classes"),

@@ -1,0 +1,34 @@
+"""What a user chooses about a project. All of it is stored in the project's description."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from firmware_export.errors import InputError
+from firmware_export.project.events import EventOptions
+
+Layout = Literal["cmake", "arduino"]
+
+_WIDEST_GAIN_DB = 120
+_QUIETEST_GATE_DB = -90  # one step of 16 bits
+
+
+@dataclass(frozen=True)
+class ProjectOptions:
+    gain_db: float = 0.0
+    decision_seconds: float | None = None  # None gives one decision a clip
+    gate_db: float | None = None  # the peak level, after the gain, below which the network rests
+    events: EventOptions = field(default_factory=EventOptions)
+    weights_section: str | None = None
+
+    def __post_init__(self) -> None:
+        if not abs(self.gain_db) <= _WIDEST_GAIN_DB:
+            raise InputError(f"a gain of {self.gain_db:g} dB is beyond the limit of {_WIDEST_GAIN_DB} dB either way")
+        if self.gate_db is not None and not _QUIETEST_GATE_DB <= self.gate_db < 0:
+            raise InputError(f"the gate's level is in dB of full scale: {_QUIETEST_GATE_DB} or more, and below 0")
+        if self.weights_section is not None and not re.fullmatch(r"[\w.$,]+", self.weights_section, re.ASCII):
+            raise InputError(f"the section {self.weights_section!r} must be letters, digits, dots and underscores")
+
+    @property
+    def needs_audio(self) -> bool:
+        return self != ProjectOptions(weights_section=self.weights_section)
