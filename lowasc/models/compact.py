@@ -12,7 +12,7 @@ _STAGES = ((2, (2, 2)), (4, (2, 2)), (5, (2, 1)))
 _SMALLEST_SCALE = 1e-3
 
 
-class _PooledBlock(nn.Module):
+class PooledBlock(nn.Module):
     """A convolution block, then a max pool.
 
     Batch norm with a positive scale commutes with the maximum, as ReLU does. Training therefore pools first, and
@@ -41,7 +41,7 @@ class CompactNetwork(Classifier):
         self.pad = nn.ZeroPad2d((1 + frames % 2, 2, 1 + bands % 2, 2))
         pool, size = fitting_pool((2, 2), ((bands + 1) // 2, (frames + 1) // 2))
         self.layers = nn.Sequential(
-            _PooledBlock(ConvBlock(channels, width, _STEM_KERNEL, stride=2, padding=(0, 0)), pool)
+            PooledBlock(ConvBlock(channels, width, _STEM_KERNEL, stride=2, padding=(0, 0)), pool)
         )
         inputs = width
         for factor, window in _STAGES:
