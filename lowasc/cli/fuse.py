@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lowasc.cli.columns import GroupColumn, LabelColumn, SplitColumn
 from lowasc.cli.evaluate import Values
 from lowasc.cli.printing import JsonFlag, print_json, print_table
 from lowasc.errors import InputError
 
 if TYPE_CHECKING:
     from lowasc.fusion import Ensemble, FusionResult
+    from lowasc.fusion.result import Figures
 
 app = typer.Typer()
 
@@ -36,7 +38,9 @@ def fuse(
         Path | None, typer.Option(help="The clips to select on. For systems, by default their validation clips.")
     ] = None,
     method: Annotated[Method, typer.Option(help="How members are combined.")] = Method.mean,
-    objective: Annotated[str, typer.Option(help="What to choose by: log-loss or accuracy.")] = "log-loss",
+    objective: Annotated[
+        str | None, typer.Option(help="log-loss or accuracy. By default what the year ranks by.")
+    ] = None,
     sizes: Annotated[
         Path | None,
         typer.Option(help="A table of sizes: `table`, then `size_bytes`, `size_kb` or `model`, and `macs`."),
@@ -56,6 +60,9 @@ def fuse(
     classes: Annotated[str | None, typer.Option(help="The columns of .npy arrays: names, or a file of them.")] = None,
     values: Annotated[Values, typer.Option(help="What the numbers are.")] = Values.probabilities,
     by_order: Annotated[bool, typer.Option("--by-order", help="Pair rows with the list by position.")] = False,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Choose the best ensemble within the budget, or apply a saved one to unlabelled tables."""
@@ -96,6 +103,9 @@ def fuse(
         values=values.value,
         by_order=by_order,
         output=output,
+        label_column=label_column,
+        group_column=group_column,
+        split_column=split_column,
     )
     if as_json:
         print_json(result.as_json())
@@ -137,11 +147,23 @@ def _print_result(result: "FusionResult") -> None:
         partly = f"exact up to {result.exact_up_to} members, then " if result.exact_up_to > 1 else ""
         how = "exact" if result.search == "exact" else f"heuristic ({partly}a beam with swaps)"
         print(f"Search: {how}, over {result.subsets_scored:,} subsets.")
-    scores = {
-        f"On the {result.clips:,} selection clips": result,
-        f"Cross-validated in {result.folds} folds": result.cross_validated,
-        "On the test clips": result.test,
-    }
-    for title, score in scores.items():
-        if score is not None:
-            print(f"{title}: accuracy {score.accuracy:.2%}, log loss {score.log_loss:.4f}.")
+    if (found := result.search_gain) and found.best != found.plain:
+        form = ".2%" if result.objective == "accuracy" else ".4f"
+        best, plain = (" ".join(map(numbers.__getitem__, one.members)) for one in (found.best, found.plain))
+        verdict = (
+            "The search's best is chosen" if found.gain >= found.needed else "That may be luck, so the plain one stays"
+        )
+        print(
+            f"The search's best ({best}) gains {found.gain:{form}} ± {found.standard_error:{form}} "
+            f"in {result.objective} on the plain ensemble ({plain}), and needs {found.needed:{form}}. {verdict}."
+        )
+    _print_figures(f"On the {result.clips:,} selection clips", result)
+    _print_figures(f"Cross-validated in {result.folds} folds", result.cross_validated, result.standard_error)
+    if result.test:
+        _print_figures("On the test clips", result.test)
+
+
+def _print_figures(title: str, figures: "Figures", error: "Figures | None" = None) -> None:
+    accuracy = f"{figures.accuracy:.2%}" + (f" ± {error.accuracy:.2%}" if error else "")
+    log_loss = f"{figures.log_loss:.4f}" + (f" ± {error.log_loss:.4f} (standard errors)" if error else "")
+    print(f"{title}: accuracy {accuracy}, log loss {log_loss}.")

@@ -10,7 +10,8 @@ from lowasc.fusion.candidates import Reading, named
 from lowasc.fusion.result import FusionResult
 from lowasc.fusion.selection import fused
 from lowasc.io.classes import read_classes
-from lowasc.predictions import Predictions, Values, check_table_output
+from lowasc.io.outputs import check_output_file
+from lowasc.predictions import Predictions, Values, is_output_table
 from lowasc.progress import note
 
 Tables = Sequence[str | Path | Predictions] | Mapping[str, str | Path | Predictions]
@@ -35,9 +36,7 @@ def apply_fusion(
     fusion = fusion if isinstance(fusion, FusionResult) else FusionResult.load(fusion)
     sources = named(tables)
     if output is not None:
-        check_table_output(output)
-        if any(Path(output).resolve() == Path(name).resolve() for name in sources):
-            raise InputError(f"{output}: is one of the tables to fuse; choose another name")
+        check_output_file(Path(output), ours=is_output_table, inputs=[*sources.values(), clips, classes])
     rows = None if clips is None else [clip.name for clip in read_labels(clips, locate=False)]
     reading = Reading(rows, read_classes(classes), values, by_order)
     members = []

@@ -11,8 +11,8 @@ from lowasc.data import Clip, Dataset, load_dataset
 from lowasc.data.evaluation import Labels, evaluate
 from lowasc.errors import CheckError, InputError, listed
 from lowasc.fusion.candidates import Outputs, Reading, align, is_table, named
-from lowasc.fusion.result import Ensemble, Figures, FusionResult
-from lowasc.fusion.scoring import Objective
+from lowasc.fusion.caution import errors_needed
+from lowasc.fusion.result import Ensemble, Figures, FusionResult, SearchGain
 from lowasc.fusion.search import Budget, Strategy
 from lowasc.fusion.selection import MAX_MEMBERS, Choice, fused, select
 from lowasc.fusion.sizes import Size, Sizes, audited_size, sizes_of
@@ -21,7 +21,7 @@ from lowasc.io.outputs import check_output_folder, output_folder
 from lowasc.metrics import macro_accuracy, macro_log_loss
 from lowasc.predictions import Predictions, Values
 from lowasc.progress import note
-from lowasc.rules import DEFAULT_RULES, Rules, rules_named
+from lowasc.rules import DEFAULT_RULES, Objective, Rules, rules_named
 
 if TYPE_CHECKING:
     from lowasc.fusion.candidates import Entrant, Entrants
@@ -36,7 +36,7 @@ def fuse(
     *,
     labels: Labels | None = None,
     method: Method = "mean",
-    objective: Objective = "log-loss",
+    objective: Objective | None = None,
     rules: str | Rules | None = None,
     sizes: Sizes | None = None,
     precision: "Precision | None" = None,
@@ -48,13 +48,17 @@ def fuse(
     values: Values = "probabilities",
     by_order: bool = False,
     output: str | Path | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
 ) -> FusionResult:
-    """Choose the subset of `sources` whose fusion scores best, with its members' summed size and MACs within the rules.
+    """Choose the subset of `sources` to fuse, with its members' summed size and MACs within the rules.
 
     Args:
         sources: Output tables, .npy arrays or systems, as paths or objects; a mapping names them. Members keep this
             order, and the first has a place of its own in the method "entropy".
         labels: The clips to select on. For systems, the default is the validation clips that all of them share.
+        objective: By default what the rules' year ranks by, or else log loss.
         rules: A year's name, `Rules`, or "none". By default dcase2021 where sizes are known, and else none.
         sizes: The tables' sizes: a file that lists them, or a mapping from their names to bytes or `Size`.
         precision: In which systems are sized, and their ensemble ships. By default the widest of their own.
@@ -63,19 +67,24 @@ def fuse(
         gamma: The exponent of the method "entropy".
         classes, values, by_order: How tables are read, as in `evaluate`.
         output: A folder for the result. If every source is a system, the folder is a system too.
+        label_column, group_column, split_column: Of `labels`, as in `load_dataset`.
     """
     combination = Combination(method, gamma=gamma)
+    limits = rules_named(rules or DEFAULT_RULES)
+    objective = objective or limits.ranked_by
     _check_choices(objective=(objective, Objective), search=(search, Strategy), values=(values, Values))
     if max_members < 1:
         raise InputError(f"an ensemble needs at least one member, not {max_members}")
-    if output is not None:
-        check_output_folder(Path(output), kind="fusion")
     candidates = named(sources)
     names = list(candidates)
-    limits = rules_named(rules or DEFAULT_RULES)
+    if output is not None:
+        check_output_folder(Path(output), kind="fusion", inputs=[*candidates.values(), labels, sizes, classes])
     systems = _open_systems(candidates, limits, precision)
     charges = _charges(names, systems, sizes, limits, required=rules is not None)
     budget = charges and _budget(names, charges, limits, keep_all=keep_all)
+    if isinstance(labels, str | Path):
+        columns = {"label_column": label_column, "group_column": group_column, "split_column": split_column}
+        labels = load_dataset(labels, locate=bool(systems), **columns)
     outputs = _outputs(candidates, systems, labels, (read_classes(classes), values, by_order))
     selection = select(
         outputs.probabilities,
@@ -87,8 +96,9 @@ def fuse(
         max_members=max_members,
         strategy=search,
         keep_all=keep_all,
+        calibrated=_calibrated_on(outputs.clips, names, systems),
     )
-    best = selection.best
+    best = selection.chosen
     probabilities = fused([outputs.probabilities[index] for index in best.members], best.combination)
     table = Predictions(tuple(clip.name for clip in outputs.clips), outputs.classes, probabilities)
     system, test = None, None
@@ -107,12 +117,20 @@ def fuse(
     exact = macro_log_loss(probabilities, outputs.targets), macro_accuracy(probabilities, outputs.targets)
     limited = bool(charges) and (limits.limit_bytes or limits.limit_macs)
     kind: Literal["exact", "beam", "none"] = "none" if keep_all else "exact" if selection.exact else "beam"
+    accuracy, log_loss, gain = selection.held_out_accuracy, selection.held_out_log_loss, selection.gain
+    searched, plain = described([selection.best, selection.plain])
+    needed = errors_needed(len(names)) * gain.standard_error
+    search_gain = SearchGain(
+        best=searched, plain=plain, gain=gain.value, standard_error=gain.standard_error, needed=needed
+    )
     result = FusionResult(
         **_fields(Choice(best.members, best.combination, *exact), names, charges),
         classes=outputs.classes,
         objective=objective,
         clips=len(outputs.clips),
-        cross_validated=Figures(accuracy=selection.held_out_accuracy, log_loss=selection.held_out_log_loss),
+        cross_validated=Figures(accuracy=accuracy.value, log_loss=log_loss.value),
+        standard_error=Figures(accuracy=accuracy.standard_error, log_loss=log_loss.standard_error),
+        search_gain=None if keep_all else search_gain,
         folds=selection.folds,
         test=test,
         rules=limits.name if limited else None,
@@ -199,13 +217,12 @@ def _budget(names: Sequence[str], charges: Sequence[Size], rules: Rules, *, keep
 def _outputs(
     candidates: "Mapping[str, Entrant]",
     systems: "Mapping[str, System]",
-    labels: Labels | None,
+    labels: Dataset | Sequence[Clip] | None,
     options: tuple[Sequence[str] | None, Values, bool],
 ) -> Outputs:
     clips: Sequence[Clip] = ()
     if labels is not None:
-        dataset = load_dataset(labels, locate=bool(systems)) if isinstance(labels, str | Path) else labels
-        clips = dataset.clips if isinstance(dataset, Dataset) else dataset
+        clips = labels.clips if isinstance(labels, Dataset) else labels
     elif not systems:
         raise InputError("tables need --labels, the list of the clips to select on")
     tables: dict[str, Any] = dict(candidates)
@@ -216,6 +233,16 @@ def _outputs(
         tables |= {name: unseen_outputs(name, system, clips) for name, system in systems.items()}
     order = None if labels is None else [clip.name for clip in clips]
     return align(list(tables.values()), clips, Reading(order, *options))
+
+
+def _calibrated_on(clips: Sequence[Clip], names: Sequence[str], systems: "Mapping[str, System]") -> set[int]:
+    """The places of the systems whose temperature was set on some of `clips`."""
+    selected = {clip.name for clip in clips}
+    return {
+        names.index(name)
+        for name, system in systems.items()
+        if any(clip.name in selected for clip in system.clips.get("validation", ()))
+    }
 
 
 def _fields(choice: Choice, names: Sequence[str], charges: Sequence[Size]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What `fuse` found, which is also the stored format of a fusion."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,8 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from lowasc.combine import Combination
 from lowasc.errors import InputError
 from lowasc.io.versioned import read_versioned
+from lowasc.rules import Objective
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "fusion.json"
 
 
@@ -34,14 +36,26 @@ class Ensemble(Figures):
     macs: int | None
 
 
+class SearchGain(_Stored):
+    """How far the search's best ensemble beat the plain one in the objective, on the selection clips."""
+
+    best: Ensemble
+    plain: Ensemble
+    gain: float
+    standard_error: float
+    needed: float  # the least gain for which the best is chosen
+
+
 class FusionResult(Ensemble):
     """The chosen ensemble. Its own scores are on the clips that chose it, so `cross_validated` is the one to quote."""
 
     format_version: int = FORMAT_VERSION
     classes: tuple[str, ...]
-    objective: Literal["log-loss", "accuracy"]
+    objective: Objective
     clips: int
     cross_validated: Figures
+    standard_error: Figures | None = None  # of `cross_validated`; version 1 has none
+    search_gain: SearchGain | None = None  # None where nothing was searched, and in version 1
     folds: int
     test: Figures | None  # of an ensemble of lowasc's systems, on the test clips that all its members share
     rules: str | None  # None where no budget applied
@@ -53,6 +67,9 @@ class FusionResult(Ensemble):
     candidates: tuple[Ensemble, ...]  # each by itself, whether or not it fits
     by_size: tuple[Ensemble, ...]  # the best of each number of members
     front: tuple[Ensemble, ...]  # by rising size, those that no smaller one matches in log loss
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        return ((name, getattr(self, name)) for name in ("members", "size_bytes", "cross_validated", "test"))
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lowasc.combine import Combination, pool, terms
 from lowasc.metrics import SMALLEST_PROBABILITY
+from lowasc.rules import Objective
 
-Objective = Literal["log-loss", "accuracy"]
 Indices = NDArray[np.intp]
 Floats = NDArray[np.float64]
 
@@ -43,7 +42,7 @@ class Scorer:
         self.combination = combination
         self.clips, self.classes = systems[0].shape
         self.trials = int(folds.max()) + 2
-        order = np.lexsort((folds, targets))
+        self.order = order = np.lexsort((folds, targets))
         self.targets = targets[order]
         cells = self.targets * self.trials + folds[order]
         _, self._cell_starts, counts = np.unique(cells, return_index=True, return_counts=True)
@@ -100,6 +99,19 @@ class Scorer:
             else:
                 scores[0, part] = self._log_losses(outputs[:, 0])
         return scores
+
+    def clip_losses(self, members: Sequence[int], objective: Objective) -> NDArray[np.float32]:
+        """One subset's log loss on each clip, or for accuracy 1 where it errs."""
+        stacks = self.terms if objective == "accuracy" else self._true_terms
+        first = [stack[members[0]] for stack in stacks]
+        if len(members) > 1:
+            others = [sum(stack[member] for member in members[1:]) for stack in stacks]
+            outputs = pool(first, others, count=len(members), classes=self.classes, combination=self.combination)
+        else:
+            outputs = first[0] / first[1] if self.combination.method == "entropy" else first[0]
+        if objective == "accuracy":
+            return (outputs.argmax(axis=0) != self.targets).astype(np.float32)
+        return -np.log(outputs[0] + SMALLEST_PROBABILITY)
 
     def score_outputs(self, outputs: NDArray[np.float32]) -> Floats:
         """Log losses and accuracies, (2, n, trials), of probabilities (n, classes, clips), which it overwrites."""

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowasc.errors import InputError
-from lowasc.fusion.scoring import Batch, Floats, Indices, Objective, Scorer, ranks
+from lowasc.fusion.scoring import Batch, Floats, Indices, Scorer, ranks
+from lowasc.rules import Objective
 
 Strategy = Literal["auto", "exact", "beam"]
 

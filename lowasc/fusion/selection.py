@@ -1,18 +1,21 @@
 """Choosing an ensemble from probabilities and sizes alone, with a cross-validated estimate of the choice."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib import import_module
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from lowasc.combine import Combination, combine
+from lowasc.calibration import fit_temperature
+from lowasc.combine import PROBABILITY_FLOOR, Combination, combine, softmax
 from lowasc.errors import InputError
-from lowasc.fusion.scoring import Batch, Floats, Indices, Objective, Scorer, ranks
+from lowasc.fusion.caution import Estimate, PlainChooser, errors_needed, estimate
+from lowasc.fusion.scoring import Batch, Floats, Indices, Scorer, ranks
 from lowasc.fusion.search import Budget, Level, Search, Strategy, front, front_subsets, search
-from lowasc.metrics import macro_accuracy, macro_log_loss
+from lowasc.metrics import clip_log_losses, macro_log_loss
+from lowasc.rules import Objective
 
 FOLDS = 5
 MAX_MEMBERS = 20
@@ -31,14 +34,20 @@ class Choice:
 
 @dataclass(frozen=True)
 class Selection:
-    """`held_out_*` score each fold's clips with the ensemble that the whole selection chose without that fold."""
+    """`best` has the search's best score, and `chosen` is it or `plain`. `gain` is the first's over `plain`.
 
+    `held_out_*` score each fold's clips with the ensemble that the whole selection chose without that fold.
+    """
+
+    chosen: Choice
     best: Choice
+    plain: Choice
+    gain: Estimate
     by_size: tuple[Choice, ...]
     front: tuple[Choice, ...]
     singles: tuple[Choice, ...]
-    held_out_log_loss: float
-    held_out_accuracy: float
+    held_out_log_loss: Estimate
+    held_out_accuracy: Estimate
     folds: int
     exact: bool
     exact_up_to: int
@@ -56,15 +65,15 @@ def select(
     max_members: int = MAX_MEMBERS,
     strategy: Strategy = "auto",
     keep_all: bool = False,
+    calibrated: Collection[int] = (),
 ) -> Selection:
     """Choose among `systems`, each (clips, classes) probabilities, of which at least one must fit the budget.
 
-    Clips of one of the `groups` share a fold. `keep_all` takes every system, and fits only weights.
+    Clips of one of the `groups` share a fold. `keep_all` takes every system, and fits only weights. The
+    `calibrated` systems had their temperatures set on these very clips.
     """
     budget = budget or Budget(np.zeros((len(systems), 1)), np.array([np.inf]))
-    folds = deal_folds(targets, groups)
-    if combination.method == "weighted":
-        import_module("scipy.optimize")  # it loads a BLAS of its own, which the limit below must find
+    folds, units = deal_folds(targets, groups), np.unique(_units(targets, groups), return_inverse=True)[1]
     # The matrices are small, so more threads would only wait for one another.
     with threadpool_limits(1):
         scorer = Scorer(systems, targets, folds, combination)
@@ -81,20 +90,33 @@ def select(
                 for trial, levels in enumerate(found.trials)
             ]
     by_size = [_best_by_size(choices, objective) for choices in trials]
-    best, *fold_choices = (_best(choices, objective) for choices in by_size)
-    held_out = np.empty_like(systems[0])
-    for fold, choice in enumerate(fold_choices):
-        held_out[folds == fold] = fused([systems[index][folds == fold] for index in choice.members], choice.combination)
+    singles = tuple(_scored(scorer, (index,), 0) for index in range(len(systems)))
+    chooser = PlainChooser(scorer, units, budget, objective, max_members)
+    chosen: list[Choice] = []
+    for trial, choices in enumerate(by_size):
+        counted = folds != trial - 1
+        best = plain = _best(choices, objective)
+        if not keep_all:
+            plain = _scored(scorer, chooser.choose(_best_first(scorer, objective, trial), trial), trial)
+            plain = _tempered(systems, targets, plain, counted) if combination.method == "weighted" else plain
+        losses = [_losses(_outputs(systems, choice), targets, objective) for choice in (plain, best)]
+        gain = estimate(losses[0] - losses[1], _weights(targets, counted), units)
+        chosen.append(best if gain.value >= errors_needed(len(systems)) * gain.standard_error else plain)
+        if trial == 0:
+            on_all_clips = best, plain, gain
+    held_out = _held_out(systems, targets, folds, chosen[1:], calibrated)
+    weights = _weights(targets, folds >= 0)
     sizes = np.array([budget.costs[list(choice.members), 0].sum() for choice in trials[0]])
     places = front(sizes, np.array([choice.log_loss for choice in trials[0]])) if sizes.any() else ()
     return Selection(
-        best=best,
+        chosen[0],
+        *on_all_clips,
         by_size=by_size[0],
         front=tuple(trials[0][place] for place in places),
-        singles=tuple(_scored(scorer, (index,), 0) for index in range(len(systems))),
-        held_out_log_loss=macro_log_loss(held_out, targets),
-        held_out_accuracy=macro_accuracy(held_out, targets),
-        folds=len(fold_choices),
+        singles=singles,
+        held_out_log_loss=estimate(_losses(held_out, targets, "log-loss"), weights, units),
+        held_out_accuracy=estimate(1 - _losses(held_out, targets, "accuracy"), weights, units),
+        folds=len(chosen) - 1,
         exact=found.exact,
         exact_up_to=found.exact_up_to,
         subsets_scored=found.scored,
@@ -115,12 +137,62 @@ def deal_folds(targets: Indices, groups: Sequence[str] | None) -> Indices:
     """Each clip's fold. A class's groups are dealt out in turn, in an order that depends only on their names."""
     if len(targets) < 2:
         raise InputError("selecting an ensemble needs at least two labelled clips")
-    if groups is None or len(set(groups)) < 2:
-        groups = [str(clip) for clip in range(len(targets))]
+    groups = _units(targets, groups)
     classes = dict(zip(groups, targets.tolist(), strict=True))
     order = sorted(classes, key=lambda group: (classes[group], hashlib.sha1(group.encode(errors="replace")).digest()))
     folds = {group: place % FOLDS for place, group in enumerate(order)}
     return np.array([folds[group] for group in groups], np.intp)
+
+
+def _units(targets: Indices, groups: Sequence[str] | None) -> Sequence[str]:
+    """What counts as independent: the groups or, where there are none to compare, the clips."""
+    return groups if groups is not None and len(set(groups)) > 1 else [str(clip) for clip in range(len(targets))]
+
+
+def _best_first(scorer: Scorer, objective: Objective, trial: int) -> list[int]:
+    count = len(scorer.terms[0])
+    alone = Batch(np.empty((1, 0), np.intp), np.zeros(count, np.intp), np.arange(count))
+    return np.argsort(ranks(scorer.score(alone, objective)[..., trial], objective), kind="stable").tolist()
+
+
+def _tempered(systems: Sequence[Floats], targets: Indices, plain: Choice, counted: NDArray[np.bool_]) -> Choice:
+    """The method "weighted" at its plainest: equal weights, and one fitted temperature."""
+    mean, targets = _outputs(systems, plain)[counted], targets[counted]
+    temperature = fit_temperature(np.log(mean + PROBABILITY_FLOOR), targets)
+    log_loss = macro_log_loss(fused([mean], Combination(temperature=temperature)), targets)
+    weights = (1 / len(plain.members),) * len(plain.members)
+    return replace(plain, combination=Combination("weighted", weights, temperature), log_loss=log_loss)
+
+
+def _outputs(systems: Sequence[Floats], choice: Choice) -> Floats:
+    return fused([systems[index] for index in choice.members], choice.combination)
+
+
+def _losses(outputs: Floats, targets: Indices, objective: Objective) -> Floats:
+    return clip_log_losses(outputs, targets) if objective == "log-loss" else (outputs.argmax(axis=1) != targets) * 1.0
+
+
+def _weights(targets: Indices, counted: NDArray[np.bool_]) -> Floats:
+    """What each clip counts for in a macro average over the `counted` ones."""
+    weights = counted / np.bincount(targets, counted).clip(1)[targets]
+    return weights / weights.sum()
+
+
+def _held_out(
+    systems: Sequence[Floats], targets: Indices, folds: Indices, choices: Sequence[Choice], calibrated: Collection[int]
+) -> Floats:
+    """Each fold's outputs by its own choice, and with the members' temperatures as they would be without that fold."""
+    outputs = np.empty_like(systems[0])
+    for fold, choice in enumerate(choices):
+        held, members = folds == fold, []
+        for index in choice.members:
+            members.append(systems[index][held])
+            if index in calibrated:
+                logits = np.log(systems[index] + PROBABILITY_FLOOR)
+                change = fit_temperature(logits, targets) / fit_temperature(logits[~held], targets[~held])
+                members[-1] = softmax(logits[held] * change)
+        outputs[held] = fused(members, choice.combination)
+    return outputs
 
 
 def _score_finalists(scorer: Scorer, levels: list[Level], trial: int, budget: Budget | None) -> list[Choice]:

@@ -1,20 +1,24 @@
 """Weights and a temperature that minimise macro log loss, and the choice of subsets worth fitting."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 
 from lowasc.combine import PROBABILITY_FLOOR, Combination
-from lowasc.fusion.scoring import Floats, Objective, Scorer, ranks
+from lowasc.fusion.scoring import Floats, Scorer, ranks
 from lowasc.fusion.search import EFFORT, Budget, Level, front_subsets
+from lowasc.rules import Objective
 
 # Normal priors on the logarithms, which count for as much as one clip. Without them, a few clips that are all
 # classified rightly drive the temperature to zero, and the first error on new clips costs tens of nats.
 _TEMPERATURE_SPREAD = 1.0
 _WEIGHT_SPREAD = 2.0
 _LOG_BOUND = 10.0
+_MOST_STEPS = 60
+_MOST_HALVINGS = 8
+_SMALLEST_GAIN = 1e-6  # nats
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,7 @@ class Fitter:
                 gradient = np.append(by_weight - weights * by_weight.sum(), by_sharpness * sharpness)
                 return loss + precisions @ logarithms**2 / 2, (gradient + precisions * logarithms) * scales
 
-            bounds = np.outer(_LOG_BOUND / scales, [-1, 1])
-            options = {"ftol": 1e-6, "gtol": 1e-4, "maxiter": 60, "maxls": 8}
-            start = np.zeros(len(scales))
-            found = minimize(penalised, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-            weights, sharpness = _unpack(found.x * scales)
+            weights, sharpness = _unpack(_minimise(penalised, _LOG_BOUND / scales) * scales)
             outputs = self._forward(systems, weights, sharpness)[1]
             scores = self.scorer.score_outputs(outputs[None])[:, 0, self.trial]
             self.fits[members] = Fit(members, Combination("weighted", tuple(weights), 1 / sharpness), scores)
@@ -104,6 +104,30 @@ class Fitter:
         errors /= mean
         errors *= sharpness
         return float(loss), outputs, errors.reshape(-1), by_sharpness
+
+
+def _minimise(function: Callable[[Floats], tuple[float, Floats]], bounds: Floats) -> Floats:
+    """BFGS from zero, with halved steps. SciPy has it, but would add 111 MB to the light install."""
+    point, inverse_curvature = np.zeros(len(bounds)), np.eye(len(bounds))
+    value, gradient = function(point)
+    for _ in range(_MOST_STEPS):
+        direction = -inverse_curvature @ gradient
+        direction /= max(1.0, np.abs(direction).max())
+        for halvings in range(_MOST_HALVINGS):
+            step = np.clip(point + direction / 2**halvings, -bounds, bounds) - point
+            new_value, new_gradient = function(point + step)
+            if new_value < value:
+                break
+        else:
+            break
+        change, gain = new_gradient - gradient, value - new_value
+        point, value, gradient = point + step, new_value, new_gradient
+        if gain < _SMALLEST_GAIN:
+            break
+        if (along := step @ change) > 0:
+            projection = np.eye(len(point)) - np.outer(step, change) / along
+            inverse_curvature = projection @ inverse_curvature @ projection.T + np.outer(step, step) / along
+    return point
 
 
 def _unpack(logarithms: Floats) -> tuple[Floats, float]:

@@ -6,9 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.special import softmax
+from scipy.stats import sem
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
+from lowasc.calibration import fit_temperature
 from lowasc.combine import Combination
+from lowasc.fusion.caution import estimate
 from lowasc.fusion.search import Budget
 from lowasc.fusion.selection import deal_folds, fused, select
 from lowasc.metrics import macro_accuracy, macro_log_loss
@@ -121,17 +124,17 @@ def test_the_cross_validated_estimate_repeats_the_selection_without_each_fold(me
     folds, held_out = deal_folds(targets, None), np.empty_like(pool[0])
     for fold in range(5):
         kept = folds != fold
-        best = select([system[kept] for system in pool], targets[kept], combination=Combination(method)).best
+        best = select([system[kept] for system in pool], targets[kept], combination=Combination(method)).chosen
         held_out[~kept] = fused([pool[index][~kept] for index in best.members], best.combination)
     found = select(pool, targets, combination=Combination(method))
-    assert found.held_out_log_loss == pytest.approx(macro_log_loss(held_out, targets), abs=1e-3)
+    assert found.held_out_log_loss.value == pytest.approx(macro_log_loss(held_out, targets), abs=1e-3)
 
 
 def test_cross_validation_is_not_flattered_by_guessers():
     generator = np.random.default_rng(0)
     pool, targets = list(generator.dirichlet(np.ones(4), (12, 200))), np.arange(200) % 4
     found = select(pool, targets, combination=Combination(), objective="accuracy")
-    assert found.best.accuracy > 0.33 > 0.31 > found.held_out_accuracy
+    assert found.best.accuracy > 0.33 > 0.31 > found.held_out_accuracy.value
 
 
 def test_a_group_stays_in_one_fold_and_each_fold_has_every_class():
@@ -147,3 +150,50 @@ def test_a_copy_of_a_member_is_not_added_and_ties_go_as_the_arg_max_gives_them()
     hard = [np.eye(4)[system.argmax(1)] for system in pool]
     for choice in select(hard, targets, combination=Combination(), objective="accuracy").by_size:
         assert choice.accuracy == pytest.approx(macro_accuracy(sum(hard[i] for i in choice.members), targets))
+
+
+@pytest.mark.parametrize("method", ["mean", "weighted"])
+def test_on_few_clips_the_choice_among_equals_is_as_good_as_their_mean(method):
+    generator, targets, losses = np.random.default_rng(0), np.arange(520) % 10, []
+    for _ in range(12):
+        shared = 2.2 * np.eye(10)[targets] + 0.6 * generator.normal(size=(520, 10))
+        pool = softmax(3 * (shared + generator.normal(size=(6, 520, 10))), axis=2)
+        found = select(list(pool[:, :20]), targets[:20], combination=Combination(method))
+        outputs = [fused(pool[list(one.members), 20:], one.combination) for one in (found.chosen, found.best)]
+        losses.append([macro_log_loss(output, targets[20:]) for output in (pool[:, 20:].mean(0), *outputs)])
+    mean, chosen, searched = np.mean(losses, axis=0)
+    assert chosen < mean + 0.03 and (chosen < searched or method == "weighted")
+
+
+@pytest.mark.parametrize("objective", ["log-loss", "accuracy"])
+@pytest.mark.parametrize("method", ["vote", "mean", "weighted", "entropy"])
+def test_misleading_systems_are_left_out(method, objective):
+    pool, targets = random_pool(0, systems=6, clips=400)
+    pool[1], pool[4] = pool[1][:, ::-1], pool[4][:, ::-1]
+    found = select(pool, targets, combination=Combination(method), objective=objective)
+    assert not {1, 4} & set(found.plain.members) and len(found.plain.members) > 1
+
+
+def test_a_clear_gain_of_the_search_is_taken():
+    targets = np.arange(2000) % 4
+    pool = list(softmax(2 * np.eye(4)[targets] + 2 * np.random.default_rng(0).normal(size=(5, 2000, 4)), axis=2))
+    pool[0] = np.mean(pool[1:3], axis=0)  # the best alone, and so large that nothing fits beside it
+    budget = Budget(np.array([[4.0], [1], [1], [1], [1]]), np.array([4.0]))
+    found = select(pool, targets, combination=Combination(), budget=budget)
+    assert found.plain.members == (0,) and found.chosen == found.best != found.plain
+
+
+def test_the_standard_error_is_that_of_the_groups_means():
+    values, groups = np.random.default_rng(0).normal(size=60), np.arange(60) // 3
+    found = estimate(values, np.full(60, 1 / 60), groups)
+    assert (found.value, found.standard_error) == pytest.approx((values.mean(), sem(values.reshape(20, 3).mean(1))))
+
+
+def test_the_estimate_allows_for_temperatures_set_on_the_same_clips():
+    gaps = []
+    for seed in range(30):
+        (outputs,), targets = random_pool(seed, systems=1, clips=20)
+        outputs = softmax(np.log(outputs) / fit_temperature(np.log(outputs), targets), axis=1)
+        naive, repeated = (select([outputs], targets, combination=Combination(), calibrated=own) for own in ((), [0]))
+        gaps.append(repeated.held_out_log_loss.value - naive.held_out_log_loss.value)
+    assert np.mean(gaps) > 0.02

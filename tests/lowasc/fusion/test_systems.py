@@ -52,6 +52,8 @@ def test_a_fusion_of_systems_predicts_is_audited_and_exports_as_one(cli, scenes,
     exported = export(tmp_path / "both", precision="float32", output=tmp_path / "both.tflite")
     assert len(exported.inputs) == 2
     np.testing.assert_allclose(predict(exported.path, *test).probabilities, predicted.probabilities, atol=1e-3)
+    with pytest.raises(InputError, match="would replace the input"):
+        fuse(list(members), output=tmp_path / "narrow")
     with pytest.raises(InputError, match="fusion already"):
         fuse([tmp_path / "both", tmp_path / "wide"])
 

@@ -115,13 +115,27 @@ def test_applying_pairs_tables_by_name_or_else_in_order():
         apply_fusion(fusion, {"gmm.csv": tables[2], "x.csv": tables[1], "y.csv": tables[0]})
     with pytest.raises(InputError, match="more than the first table"):
         apply_fusion(fusion, [Predictions(NAMES[1:], CLASSES, POOL[0][1:]), *tables[1:]])
-    with pytest.raises(InputError, match="one of the tables"):
+    with pytest.raises(InputError, match="would replace the input"):
         apply_fusion(fusion, TABLES, output=TABLES[0])
+
+
+def test_a_fusion_does_not_replace_one_that_it_reads(cli):
+    fuse(TABLES, labels="labels.csv", output="fusion")
+    outcome = cli("fuse", "fusion/validation.output.csv", TABLES[0], "--labels", "labels.csv", "-o", "fusion")
+    assert outcome.status == 2 and "would replace the input" in outcome.stderr
+
+
+def test_the_years_ranking_is_the_objective(cli):
+    arguments = ("fuse", *TABLES, "--labels", "labels.csv", "--sizes", "sizes.csv", "--rules")
+    found = [cli(*arguments, rules, "--json").json["objective"] for rules in ("dcase2020", "dcase2021", "dcase2024")]
+    assert found == ["accuracy", "log-loss", "accuracy"]
+    assert cli(*arguments, "dcase2024", "--objective", "log-loss", "--json").json["objective"] == "log-loss"
+    assert "(standard errors)" in cli(*arguments, "dcase2024").stdout
 
 
 def test_a_newer_fusion_is_refused():
     fuse(TABLES, labels="labels.csv", output="fusion")
-    Path("fusion/fusion.json").write_text(json.dumps({"format_version": 2}))
+    Path("fusion/fusion.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         apply_fusion("fusion", TABLES)
 
