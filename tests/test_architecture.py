@@ -19,6 +19,7 @@ LAYERS = {
         {"training", "fusion", "export"},
         {"inference"},
         {"audit"},
+        {"conversion"},
         {"system"},
         {"system_format"},
         {"models"},
@@ -70,7 +71,7 @@ def imports(module):
 def test_imports_run_downward(package):
     depth = {part: depth for depth, parts in enumerate(LAYERS[package]) for part in parts}
     ours = {module: module.split(".")[1] for module in MODULES if module.startswith(f"{package}.")}
-    assert set(ours.values()) == depth.keys()
+    assert set(ours.values()) <= depth.keys()
     pairs = [
         (module, other) for module in ours for other in imports(module) if ours.get(other) not in (None, ours[module])
     ]

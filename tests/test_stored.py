@@ -32,6 +32,10 @@ def probabilities(model):
     return predict(model, "clip.wav").probabilities[0]
 
 
+def described(system):
+    return {part: [(clip.name, clip.label, clip.group) for clip in clips] for part, clips in system.clips.items()}
+
+
 @pytest.mark.parametrize("model", PROBABILITIES)
 def test_a_model_predicts_as_it_did(model):
     assert probabilities(model) == pytest.approx(PROBABILITIES[model], abs=1e-4)
@@ -43,7 +47,7 @@ def test_a_system_is_saved_again_whole_but_for_its_recordings(folder):
     before = System.load(folder)
     before.save("copy")
     after = System.load("copy")
-    assert (after.clips, after.tables.keys()) == (before.clips, {"validation", "test"})
+    assert (described(after), after.tables.keys()) == (described(before), {"validation", "test"})
     assert [member.training.history for member in after.members] == [m.training.history for m in before.members]
     assert probabilities("copy") == pytest.approx(PROBABILITIES[folder], abs=1e-4)
     assert not Path("copy", "samples.safetensors").exists()

@@ -78,4 +78,6 @@ def submit(
         for system in result.systems
     ]
     print_table(("system", "model", "bytes", "MACs", "accuracy", "log loss"), rows, text_columns=2)
+    if result.accuracy is not None:
+        print(f"\nOn all development test clips: accuracy {result.accuracy:.2%}, log loss {result.log_loss:.4f}.")
     print(f"\nWrote {result.path}, within the budget of {result.rules}, with {result.rows:,} rows a table.")

@@ -2,13 +2,10 @@
 
 import os
 import sys
-import threading
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
-from queue import SimpleQueue
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from lowasc.errors import InputError
 from lowasc.extras import require_extra
-from lowasc.io.workers import worker_count
+from lowasc.io.workers import job_processes, worker_count
 from lowasc.progress import note
 
 Submit = Callable[..., Future[None]]
@@ -68,13 +65,8 @@ def on_this_machine(workers: int) -> Iterator[Submit]:
     if workers == 1:
         yield _here
         return
-    processes = _Processes(workers)
-    with ThreadPoolExecutor(workers) as threads:
-        try:
-            yield lambda function, *arguments: threads.submit(processes.call, function, *arguments)
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
-            processes.stop()
+    with job_processes(workers) as submit:
+        yield submit
 
 
 def _here(function: Callable[..., Any], *arguments: Any) -> Future[None]:
@@ -84,47 +76,3 @@ def _here(function: Callable[..., Any], *arguments: Any) -> Future[None]:
     except Exception as error:
         future.set_exception(error)
     return future
-
-
-class _Processes:
-    """Pools of one process each. In one shared pool, a process killed for its memory would end every job."""
-
-    def __init__(self, count: int) -> None:
-        self._threads = str(max(1, worker_count() // count))
-        self._started: list[Any] = []
-        self._idle: SimpleQueue[Any] = SimpleQueue()
-        for _ in range(count):
-            self._idle.put(self._start())
-
-    def call(self, function: Callable[..., None], *arguments: Any) -> None:
-        from joblib.externals.loky import BrokenProcessPool
-
-        pool = self._idle.get()
-        try:
-            pool.submit(function, *arguments).result()
-        except BrokenProcessPool:
-            pool = self._start()
-            raise InputError("its process was killed, perhaps for lack of memory; try fewer --workers") from None
-        finally:
-            self._idle.put(pool)
-
-    def stop(self) -> None:
-        for pool in self._started:
-            pool.shutdown(kill_workers=True)
-
-    def _start(self) -> Any:
-        # Unlike the standard library's, loky's processes do not run the user's script again.
-        from joblib.externals.loky import ProcessPoolExecutor
-
-        settings = dict.fromkeys(_THREAD_VARIABLES, self._threads)
-        self._started.append(ProcessPoolExecutor(1, env=settings, initializer=_end_with, initargs=(os.getpid(),)))
-        return self._started[-1]
-
-
-def _end_with(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lowasc.data import Clip
-from lowasc.data.evaluation import Scores
+from lowasc.data.evaluation import Scores, evaluate
 from lowasc.errors import CheckError, InputError, listed
 from lowasc.io.outputs import check_output_file, output_file
 from lowasc.options import Precision
-from lowasc.predictions import Predictions, check_table_output
+from lowasc.predictions import Predictions, is_output_table
 from lowasc.progress import note
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
 from lowasc.submission.about import About, SystemFacts
@@ -26,6 +26,7 @@ from lowasc.submission.forms import GENERAL_MODEL, META_SUFFIX, Form, form_of
 from lowasc.submission.meta import meta_text
 from lowasc.submission.request import read_request
 from lowasc.submission.shipping import Shipped, ship
+from lowasc.submission.subsets import check_subset
 from lowasc.submission.table_checks import expected_names
 from lowasc.submission.validating import validate
 
@@ -54,6 +55,8 @@ class SubmissionResult:
     rules: str
     rows: int  # of each table
     systems: tuple[SubmittedSystem, ...]
+    accuracy: float | None = None  # for 2025: with each development test clip sent to its device's model
+    log_loss: float | None = None
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"path": str(self.path)}
@@ -85,7 +88,7 @@ def submit(
     form = form_of(rules)
     request = read_request(entries, form, about=about, evaluation=evaluation, development=development, report=report)
     systems, about, clips, tested = request
-    _check_paths(systems, form, output)
+    _check_paths(systems, form, output, [evaluation, development, report])
     with tempfile.TemporaryDirectory() as scratch:
         shipped = [
             {
@@ -101,11 +104,16 @@ def submit(
             }
             for number, models in enumerate(systems, 1)
         ]
+        for part, model in (pair for models in shipped for pair in models.items()):
+            if percent := int(part.removeprefix("split_")) if form.subsets else form.training_percent:
+                check_subset(model.model.name, model.system, percent, development)
         if about is None or not form.description:
             table = _table_by_device(shipped[0], clips, form)
+            overall, scores = _scores_by_device(shipped[0], tested)
             table.write(output)
-            summaries = [_summary(None, part, model, None) for part, model in shipped[0].items()]
-            return SubmissionResult(output, rules.name, len(table.filenames), tuple(summaries))
+            summaries = [_summary(None, part, model, scores.get(part)) for part, model in shipped[0].items()]
+            figures = (overall.accuracy, overall.log_loss) if overall else (None, None)
+            return SubmissionResult(output, rules.name, len(table.filenames), tuple(summaries), *figures)
         with output_file(output, ours=_is_ours) as draft:
             # The fastest level: digits hardly shrink further, and the default one is much slower.
             with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -153,19 +161,15 @@ class _Package:
         return [_summary(label, part, model, scores[part]) for part, model in models.items()]
 
 
-def _check_paths(systems: Sequence[Mapping[str, Model]], form: Form, output: Path) -> None:
+def _check_paths(systems: Sequence[Mapping[str, Model]], form: Form, output: Path, others: Sequence[object]) -> None:
     models = [model for system in systems for model in system.values()]
     for source in (source for model in models for source in model.sources):
         if isinstance(source, Path) and not source.exists():
             raise InputError(f"{source}: no such file or folder")
-    if form.description:
-        check_output_file(output, ours=_is_ours)
-        return
-    if output.suffix.lower() == ".zip":
+    if not form.description and output.suffix.lower() == ".zip":
         raise InputError(f"for {form.name} only the output table is built; give -o output.csv")
-    if any(isinstance(m.table, str | Path) and Path(m.table).resolve() == output.resolve() for m in models):
-        raise InputError(f"{output}: is one of the given tables; choose another name")
-    check_table_output(output)
+    tables = (table for model in models for table in (model.table, model.development_table))
+    check_output_file(output, ours=_is_ours if form.description else is_output_table, inputs=[*tables, *others])
 
 
 def _outputs(model: Shipped, clips: Sequence[Clip]) -> Predictions:
@@ -185,20 +189,38 @@ def _tidy(table: Predictions, names: Sequence[str], form: Form) -> Predictions:
     return Predictions(table.filenames, table.classes, probabilities, stated=table.stated)
 
 
-def _table_by_device(models: Mapping[str, Shipped], clips: Sequence[Clip], form: Form) -> Predictions:
+def _routes(models: Mapping[str, Shipped], clips: Sequence[Clip]) -> dict[str, list[Clip]]:
     """Each clip goes to its device's model or, where there is none, to the general one."""
-    parts = np.array([clip.device if clip.device in models else GENERAL_MODEL for clip in clips])
-    if GENERAL_MODEL in parts and GENERAL_MODEL not in models:
-        devices = sorted({str(clip.device) for clip in clips} - set(models))
+    routes: dict[str, list[Clip]] = {}
+    for clip in clips:
+        routes.setdefault(str(clip.device) if clip.device in models else GENERAL_MODEL, []).append(clip)
+    if GENERAL_MODEL in routes and GENERAL_MODEL not in models:
+        devices = sorted({str(clip.device) for clip in routes[GENERAL_MODEL]})
         raise InputError(f"no model is given for the device {listed(devices)}; add `{GENERAL_MODEL}=MODEL`")
-    probabilities = np.empty((len(clips), len(form.classes)))
-    for part, model in models.items():
-        if own := [clip for clip, key in zip(clips, parts, strict=True) if key == part]:
-            table = _tidy(_outputs(model, own), [clip.name for clip in own], form)
-            probabilities[parts == part] = table.probabilities
-        else:
-            note(f"note: no evaluation clip goes to the model for {part}")
-    return Predictions(tuple(clip.name for clip in clips), form.classes, probabilities)
+    return routes
+
+
+def _joined(tables: Sequence[Predictions]) -> Predictions:
+    names, classes = tuple(name for table in tables for name in table.filenames), tables[0].classes
+    return Predictions(names, classes, np.concatenate([t.aligned(t.filenames, classes).probabilities for t in tables]))
+
+
+def _table_by_device(models: Mapping[str, Shipped], clips: Sequence[Clip], form: Form) -> Predictions:
+    routes = _routes(models, clips)
+    for part in models.keys() - routes:
+        note(f"note: no evaluation clip goes to the model for {part}")
+    tables = [_tidy(_outputs(models[part], own), [clip.name for clip in own], form) for part, own in routes.items()]
+    return _joined(tables).aligned([clip.name for clip in clips], form.classes)
+
+
+def _scores_by_device(
+    models: Mapping[str, Shipped], tested: Sequence[Clip] | None
+) -> tuple[Scores | None, dict[str, Scores]]:
+    """On the development test clips: the whole entry's scores, and each model's on those that go to it."""
+    routes = _routes(models, tested or ())
+    tables = {part: table for part, own in routes.items() if (table := models[part].development_outputs(own))}
+    overall = evaluate(_joined(list(tables.values())), tested) if tested and len(tables) == len(routes) else None
+    return overall, {part: evaluate(table, routes[part]) for part, table in tables.items()}
 
 
 def _summary(label: str | None, part: str, model: Shipped, scores: Scores | None) -> SubmittedSystem:

@@ -27,6 +27,7 @@ class Form:
     devices: tuple[str, ...] = DEVICES  # those that development results are given for
     folders: tuple[str, ...] = ("task1",)  # above a system's own; "*" may have any name
     subsets: tuple[str, ...] = ()  # of the training data, each with a table and results of its own
+    training_percent: int | None = None  # the one subset that all models must keep to
     model_a_device: bool = False
     description: tuple[str, ...] = ()
     complexity: tuple[str, ...] = ()
@@ -115,7 +116,7 @@ FORMS = {
             complexity=("total_model_size", "total_parameters", "macs"),
             size_units={"total_model_size": 1},
         ),
-        Form(name="dcase2025", task="task1", rows=None, model_a_device=True),
+        Form(name="dcase2025", task="task1", rows=None, model_a_device=True, training_percent=25),
     )
 }
 

@@ -45,20 +45,29 @@ class Shipped:
         note(f"Predicting {len(clips):,} clips with {self.model.name}.")
         return predict(self.files[0], *clips)
 
-    def development_scores(self, clips: Sequence[Clip] | None) -> Scores | None:
-        """Scores on the development set's test clips, or None where there are no honest ones to give."""
+    def development_outputs(self, clips: Sequence[Clip]) -> Predictions | None:
+        """Its outputs for some of the development set's test clips, or None where there are no honest ones to give."""
         name, table = self.model.name, self.model.development_table
         if table is not None:
-            return evaluate(table, clips or ())
-        if self.system and clips:
+            table = table if isinstance(table, Predictions) else Predictions.read(table)
+            return table.aligned([clip.name for clip in clips], table.classes)
+        if self.model.table is not None:
+            note(f"note: {name}: the development results are left empty; --development-table would give them")
+            return None
+        if self.system:
             from lowasc.fusion.systems import overlapping
 
             seen = [clip for part in ("train", "validation") for clip in self.system.clips.get(part, ())]
             if overlapping(clips, seen):
                 note(f"note: {name} learnt from the development test clips, so its results on them are left out")
                 return None
-        if clips and self.model.table is None:
-            return evaluate(self.predictions(clips), clips)
+        return self.predictions(clips)
+
+    def development_scores(self, clips: Sequence[Clip] | None) -> Scores | None:
+        name = self.model.name
+        if clips:
+            outputs = self.development_outputs(clips)
+            return outputs and evaluate(outputs, clips)
         if self.system and "test" in self.system.tables:
             note(f"note: {name}: the development results are from before quantisation; --development makes them anew")
             return evaluate(self.system.tables["test"], self.system.clips["test"])

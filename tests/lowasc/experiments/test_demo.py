@@ -47,7 +47,7 @@ def test_the_demo_runs_the_chain_and_ends_with_a_report(cli, tmp_path, require_t
 
 
 def test_awkward_names_survive_the_chain_without_arm_tools(cli, tiny_scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("lowasc.deploy.emulation.missing_arm_tools", lambda: ["qemu-system-arm"])
+    monkeypatch.setattr("lowasc.deploy.emulation.missing_tools", lambda _: ["qemu-system-arm"])
     data, rows = tmp_path / "my clips", ["filename\tlabel"]
     data.mkdir()
     for number, clip in enumerate(sorted((tiny_scenes / "audio").iterdir())):

@@ -2,6 +2,7 @@ import hashlib
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from lowasc.inference import predict
 from lowasc.predictions import Predictions
 from lowasc.submission import Model, check_submission, submit, validate
 from lowasc.submission.forms import DEVICES, FORMS
+from lowasc.submission.subsets import check_subset
 from lowasc.system import System
 from tests.lowasc.export.systems import make_member
 from tests.lowasc.submission.samples import ABOUT, random_table, write_dense_model
@@ -123,6 +125,30 @@ def test_2025_sends_each_clip_to_its_devices_model(cli):
     assert cli("validate", "output.csv", "--rules", "dcase2025", "--clips", "fold1_test.csv").status == 0
     with pytest.raises(InputError, match="no model is given for the device b, s1, unknown"):
         submit({"a": models["a"]}, rules="dcase2025", evaluation="fold1_test.csv", output="output.csv")
+
+
+def test_2025_scores_the_development_clips_by_their_devices_models():
+    devices, labels = ["a", "s4"] * 10, [SCENES[number // 2] for number in range(20)]
+    rows = "".join("\t".join(row) + "\n" for row in zip(NAMES, labels, devices, strict=True))
+    Path("clips.csv").write_text("filename\tscene_label\tsource_label\n" + rows)
+    right, wrong = (Predictions(NAMES, SCENES, np.eye(10)[np.arange(20) // 2 - shift]) for shift in (0, 1))
+    models = {"a": Model("model.onnx", right, right), "unknown": Model("model.onnx", wrong, wrong)}
+    result = submit(models, rules="dcase2025", evaluation="clips.csv", development="clips.csv", output="output.csv")
+    assert (result.accuracy, [model.accuracy for model in result.systems]) == (0.5, [1, 0])
+
+
+def test_a_system_that_left_its_subset_is_refused(tiny_scenes):
+    train = tuple(clip for clip in load_dataset(tiny_scenes).clips if clip.split == "train")
+    system = System(SCENES, (make_member(classes=SCENES),), clips={"train": train})
+    check_subset("whole", system, 100, tiny_scenes)
+    for development in (tiny_scenes, tiny_scenes / "evaluation_setup" / "fold1_evaluate.csv"):
+        with pytest.raises(CheckError, match="outside the 25 % subset"):
+            check_subset("whole", system, 25, development)
+    many = tuple(replace(train[0], name=f"{number}.wav") for number in range(6981))
+    with pytest.raises(CheckError, match="subset has 6,980"):
+        check_subset("many", replace(system, clips={"train": many}), 5, None)
+    with pytest.raises(CheckError, match="outside the 25 % subset"):
+        submit(system, rules="dcase2025", evaluation=tiny_scenes, development=tiny_scenes, output="output.csv")
 
 
 def test_the_entrants_text_stays_text(short_lists):
