@@ -1,19 +1,24 @@
 """lowasc predict"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lowasc.cli.printing import JsonFlag, print_json, print_table
 from lowasc.errors import InputError
 
+if TYPE_CHECKING:
+    from lowasc.inference.predicting import Listener
+
 app = typer.Typer()
 
 
 @app.command()
 def predict(
-    model: Annotated[str, typer.Argument(help="A system, a .tflite file, or esc10 for the shipped model.")],
+    model: Annotated[
+        str, typer.Argument(help="A system, a .tflite file, a firmware project, or a shipped model such as esc10.")
+    ],
     audio: Annotated[list[Path], typer.Argument(help="Audio files, folders and lists.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The DCASE output table to write. Default: print the labels.")
@@ -33,7 +38,7 @@ def predict(
     routes = {device: own for device, _, own in (pair.partition("=") for pair in for_device or ())}
     if len(routes) < len(for_device or ()) or not all((*routes, *routes.values())):
         raise InputError("write --for-device as DEVICE=MODEL, once for each device")
-    table = predict(model, *audio, output=output, timeline=timeline, hop=hop, for_device=routes)
+    table = predict(_listener(model) or model, *audio, output=output, timeline=timeline, hop=hop, for_device=routes)
     summary = {"clips": len(table.filenames), "classes": table.classes, "output": output}
     if output is not None:
         print_json(summary) if as_json else print(f"Wrote {output}: {len(table.filenames):,} rows")
@@ -45,3 +50,12 @@ def predict(
     else:
         cells = ((name, table.classes[best], f"{row[best]:.3f}") for name, best, row in rows)
         print_table(("file", "label", "probability"), cells, text_columns=2)
+
+
+def _listener(model: str) -> "Listener | None":
+    """The model's own C, if it is a firmware project."""
+    if not Path(model, "project.json").is_file():
+        return None
+    from lowasc.deploy import ProjectListener
+
+    return ProjectListener(model)

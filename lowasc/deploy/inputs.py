@@ -29,12 +29,14 @@ def read_tensors(paths: Sequence[Path], ports: Sequence[Port]) -> list[np.ndarra
     return tensors
 
 
-def read_pcm(path: Path, tables: MelTables, *, whole: bool = False) -> np.ndarray:
+def read_pcm(
+    path: Path, tables: MelTables, *, whole: bool = False, onset: float | None = None, offset: float | None = None
+) -> np.ndarray:
     """int16 samples of one clip, padded or cut as in training; with `whole`, of all the recording."""
     from lowasc.io.audio import fit_length, read_audio
 
     limit = LONGEST_STREAM + 1 if whole else tables.clip_samples
-    waveform = read_audio(path, sample_rate=tables.sample_rate, limit=limit, cut=tables.cut)
+    waveform = read_audio(path, sample_rate=tables.sample_rate, onset=onset, offset=offset, limit=limit, cut=tables.cut)
     if waveform.shape[1] > LONGEST_STREAM:
         raise InputError(f"{path}: is longer than the limit of {LONGEST_STREAM:,} samples")
     waveform = fit_length(waveform, max(waveform.shape[1], tables.clip_samples), pad=tables.fill, cut=tables.cut)

@@ -14,7 +14,7 @@ from tflite_micro.python.tflite_micro import runtime
 
 from firmware_export.graph import read_graph
 from lowasc.combine import Combination
-from lowasc.deploy import emulate, firmware
+from lowasc.deploy import ProjectListener, emulate, firmware
 from lowasc.export import export
 from lowasc.features import front_end_named
 from lowasc.inference import predict, predictors
@@ -73,6 +73,18 @@ def test_one_more_leading_axis_holds_several_invocations(folder, tmp_path):
     assert (result.invocations, len(repr(result)) < 200) == (3, True)
 
 
+def test_a_project_predicts_in_the_place_of_its_model(cli, folder):
+    for options in ((), ("--timeline", "--hop", 0.7)):
+        found, expected = (
+            cli("predict", folder / name, folder / "long.wav", folder / "clip.wav", *options, "--json").json[
+                "predictions"
+            ]
+            for name in ("project", "model.tflite")
+        )
+        assert [row["filename"] for row in found] == [row["filename"] for row in expected]
+        np.testing.assert_allclose(*([row["probabilities"] for row in rows] for rows in (found, expected)), atol=0.02)
+
+
 def test_overlapping_decisions_are_each_a_clip_s_own_and_cost_as_much(require_tools, cli, folder, tmp_path):
     require_tools(*ARM_TOOLS)
     options = ("--target", "cortex-m4", "--decision-seconds", 0.5, "--no-self-test")
@@ -111,6 +123,9 @@ def test_other_systems_answer_as_python_does(folder, tmp_path, members, takes):
     expected = predict(export(system, output=tmp_path / "m.tflite", precision=precision).path, folder / "clip.wav")
     found = emulate(tmp_path / "project", folder / "clip.wav").decisions[0].probabilities
     np.testing.assert_allclose(list(found.values()), expected.probabilities[0], atol=0.02)
+    if takes == "features":
+        table = predict(ProjectListener(tmp_path / "project"), folder / "clip.wav")
+        np.testing.assert_allclose(table.probabilities[0], list(found.values()), atol=1e-6)
 
 
 @pytest.mark.parametrize(
