@@ -1,6 +1,6 @@
 """Files to predictions, beside librosa and the TFLite interpreter as the official baseline uses them.
 
-Run as `python scripts/benchmark_predict.py`. It writes reports/benchmark_predict.md, in about 90 seconds.
+Run as `python scripts/benchmark_predict.py`. It writes reports/benchmark_predict.md, in about 70 seconds.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from reporting import best_time, hardware, markdown_table, write_report
 
 RATE = 44100
 CLASSES = tuple(f"scene {index}" for index in range(10))
-WAYS = ("peer", "parallel peer", "system", ".tflite")
+WAYS = ("peer", "system", ".tflite")
 # The official baseline of each clip length: its front end, and the precision that it ships in.
 BASELINES = {1: ("dcase2022", "int8"), 10: ("dcase2021", "float16")}
 
@@ -56,11 +56,8 @@ def peer_job(model: Path, audio: Path, table: Path, processes: int) -> None:
     files = sorted(audio.iterdir())
     peer_predict(model, files[:1])
     start = time.perf_counter()
-    if processes == 1:
-        rows = peer_predict(model, files)
-    else:
-        with threadpool_limits(1), ProcessPoolExecutor(processes, get_context("fork")) as pool:
-            rows = np.concatenate(list(pool.map(partial(peer_predict, model), np.array_split(files, processes))))
+    with threadpool_limits(1), ProcessPoolExecutor(processes, get_context("fork")) as pool:
+        rows = np.concatenate(list(pool.map(partial(peer_predict, model), np.array_split(files, processes))))
     np.savetxt(table, rows)
     print(time.perf_counter() - start)
 
@@ -107,10 +104,8 @@ def measure(folder: Path) -> np.ndarray:
     from lowasc.predictions import Predictions
 
     model, audio, ours, theirs = (folder / name for name in ("model.tflite", "audio", "ours.csv", "theirs.txt"))
-    times = []
-    for processes in (1, worker_count()):
-        seconds, printed = run_python(__file__, "--peer", model, audio, theirs, processes)
-        times.append((seconds, float(printed)))
+    seconds, printed = run_python(__file__, "--peer", model, audio, theirs, worker_count())
+    times = [(seconds, float(printed))]
     for source in (folder / "system", model):
         seconds, _ = run_python("-m", "lowasc", "predict", source, audio, "-o", ours)
         times.append((seconds, best_time(partial(predict, source, audio, output=ours), 1)))
@@ -128,17 +123,17 @@ def main() -> None:
     if options.peer:
         peer_job(*map(Path, options.peer[:3]), processes=int(options.peer[3]))  # type: ignore[misc]
         return
-    rows = []
+    rows, ratios = [], []
     for seconds, (_, precision) in BASELINES.items():
         with tempfile.TemporaryDirectory() as folder:
             prepare(Path(folder), seconds, options.clips)
             times = dict(zip(WAYS, np.min([measure(Path(folder)) for _ in range(options.repeats)], 0), strict=True))
         for way, name in ((".tflite", f"{precision} .tflite"), ("system", "system")):
             for column, interface in enumerate(("command", "function")):
-                ours, peer, parallel = (times[key][column] for key in (way, "peer", "parallel peer"))
-                figures = f"{ours:.2f}", f"{peer:.2f}", f"**{peer / ours:.1f}x**", f"{parallel:.2f}"
-                rows.append((f"{seconds} s", name, interface, *figures, f"{parallel / ours:.1f}x"))
-    header = ("Clips", "Model", "Interface", "lowasc (s)", "Peer (s)", "Speed-up", "Parallel peer (s)", "Speed-up")
+                ours, peer = times[way][column], times["peer"][column]
+                ratios.append(peer / ours)
+                rows.append((f"{seconds} s", name, interface, f"{ours:.2f}", f"{peer:.2f}", f"{ratios[-1]:.1f}x"))
+    header = ("Clips", "Model", "Interface", "lowasc (s)", "Peer (s)", "Speed-up")
     write_report(
         "benchmark_predict",
         f"""
@@ -146,12 +141,15 @@ def main() -> None:
 
 `python scripts/benchmark_predict.py`, on {hardware()}. Wall-clock time, best of {options.repeats}.
 
-The job takes {options.clips:,} synthetic 24-bit WAV files at 44.1 kHz to a table of probabilities, with the official
-baseline network (untrained) and no feature cache. The peer works as the official baseline does: one loop of
-`librosa.load`, `librosa.stft`, mel filters made once, and the TFLite interpreter on the same .tflite file. The parallel
-peer splits that loop over as many processes as lowasc uses. The script checks that the peer and lowasc agree.
+**Typically {np.median(ratios):.1f}x the peer on the same cores:** the median of the rows below, which run from
+{min(ratios):.1f}x to {max(ratios):.1f}x. The target is 2x.
 
-A command's time includes starting Python and importing. A function's time does not. The target is 2x the peer.
+The job takes {options.clips:,} synthetic 24-bit WAV files at 44.1 kHz to a table of probabilities, with the official
+baseline network (untrained) and no feature cache. The peer is the official baseline's loop of
+`librosa.load`, `librosa.stft`, mel filters made once, and LiteRT on the same .tflite file, split over as many processes
+as lowasc uses. The script checks that the peer and lowasc agree.
+
+A command's time includes starting Python and importing. A function's time does not.
 
 {markdown_table(header, rows)}
 """,

@@ -29,6 +29,7 @@ _REMOTE_FRAMES = 32  # the furthest from the mean, which every stage sees
 _GROWTH = 6  # of the frames, from one stage to the next
 _LAST_ITERATIONS, _MIDDLE_ITERATIONS = 4, 10
 _MAX_VALUES = 2**23  # of one class's frames, and of their densities: 32 MB, however large the data set is
+_LEAST_WITH_BROAD, _BROAD_WEIGHT = 8, 0.002  # a smaller mixture cannot spare a component
 _OUTPUT_CLIPS = (50, 500)  # of each class: the output layer is fitted on a quarter of the clips, within these limits
 _OUTPUT_FRAMES = 100  # of each of those clips, at least
 
@@ -88,6 +89,20 @@ def parameters_of(mixture: GaussianMixture) -> Mixture:
     return Mixture(*(values.astype(np.float64) for values in (mixture.weights_, mixture.means_, mixture.covariances_)))
 
 
+def _with_broad_component(mixture: Mixture, frames: Frames) -> Mixture:
+    """Add one for frames unlike any in training, which every new recording has and which EM leaves no room for.
+
+    It has the class's mean, and its variance plus that of all classes, which is 1.
+    """
+    variances = frames.var(0, dtype=np.float64) + 1
+    covariance = {1: variances.mean(), 2: variances, 3: np.diag(variances)}[mixture.covariances.ndim]
+    return Mixture(
+        np.append(mixture.weights * (1 - _BROAD_WEIGHT), _BROAD_WEIGHT),
+        np.vstack([mixture.means, frames.mean(0)]),
+        np.concatenate([mixture.covariances, [covariance]]),
+    )
+
+
 def fit_gmm(model: ModelSpec, task: Task) -> Fitted:
     classifier = build_classifier(model, task.front_end.shape, len(task.classes))
     assert isinstance(classifier, MixtureClassifier)
@@ -100,9 +115,9 @@ def fit_gmm(model: ModelSpec, task: Task) -> Fitted:
             raise InputError(
                 f"class {task.classes[target]!r} has {len(frames)} training frames, too few for {components} components"
             )
-        return parameters_of(
-            fit_mixture(frames, components, classifier.covariance, classifier.variance_floor, task.seed)
-        )
+        broad = components >= _LEAST_WITH_BROAD and classifier.covariance != "tied"
+        fitted = fit_mixture(frames, components - broad, classifier.covariance, classifier.variance_floor, task.seed)
+        return _with_broad_component(parameters_of(fitted), frames) if broad else parameters_of(fitted)
 
     classifier.bank.store(in_parallel(fit_class, range(len(task.classes))))
     _fit_output(classifier, task)
