@@ -7,6 +7,7 @@ from importlib import import_module
 import typer
 
 from lowasc.errors import CheckError, InputError
+from lowasc.extras import naming_what_to_install
 
 COMMANDS = (
     *("demo", "data", "train", "predict", "evaluate", "audit", "export", "compress", "firmware", "emulate"),
@@ -33,7 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
         app.add_typer(import_module(f"lowasc.cli.{name}").app)
     try:
-        app(list(arguments), prog_name="lowasc")
+        with naming_what_to_install():
+            app(list(arguments), prog_name="lowasc")
     except (CheckError, InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, CheckError) else 2)

@@ -57,7 +57,7 @@ def _export(options: dict[str, Any], needs: Needs, output: Path) -> None:
     (system,) = needs.values()
     labels = labels_file(system, "test")
     tested = {clip.name for clip in read_labels(labels, locate=False)} if labels.exists() else set()
-    columns = {key: options.get(key) for key in COLUMN_OPTIONS}
+    columns = {key: options[key] for key in COLUMN_OPTIONS & options.keys()}
     clips = [clip for clip in load_dataset(options["data"], **columns).clips if clip.name in tested]
     with output_folder(output, kind="export") as draft:
         exported = export(system, precision=options["precision"], output=draft / MODEL_FILE)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lowasc.fusion.scoring import Floats, Indices, Scorer
 from lowasc.fusion.search import Budget
@@ -18,7 +19,7 @@ class Estimate:
     standard_error: float
 
 
-def estimate(values: Floats, weights: Floats, groups: Indices) -> Estimate:
+def estimate(values: NDArray[np.floating], weights: Floats, groups: Indices) -> Estimate:
     """A weighted mean over clips. Those of one group are alike, so the error is taken from whole groups."""
     mean = float(weights @ values)
     totals = np.bincount(groups, weights * (values - mean))

@@ -105,7 +105,7 @@ class Scorer:
         stacks = self.terms if objective == "accuracy" else self._true_terms
         first = [stack[members[0]] for stack in stacks]
         if len(members) > 1:
-            others = [sum(stack[member] for member in members[1:]) for stack in stacks]
+            others = [_sum_rows(stack, np.array([members[1:]]))[0] for stack in stacks]
             outputs = pool(first, others, count=len(members), classes=self.classes, combination=self.combination)
         else:
             outputs = first[0] / first[1] if self.combination.method == "entropy" else first[0]

@@ -67,7 +67,7 @@ class Shipped:
         name = self.model.name
         if clips:
             outputs = self.development_outputs(clips)
-            return outputs and evaluate(outputs, clips)
+            return evaluate(outputs, clips) if outputs else None
         if self.system and "test" in self.system.tables:
             note(f"note: {name}: the development results are from before quantisation; --development makes them anew")
             return evaluate(self.system.tables["test"], self.system.clips["test"])
