@@ -96,7 +96,8 @@ def _graph_predictor(folder: Path) -> Predictor | None:
     return Predictor(description.classes, front_ends, run)
 
 
-def file_predictor(path: Path) -> Predictor:
+def file_predictor(path: Path, *, edited: bytes | None = None) -> Predictor:
+    """`edited` runs in the file's place: it has the same inputs, and other outputs, which come side by side."""
     graph = read_graph(path)
     if ENTRY_NAME not in graph.metadata:
         raise InputError(
@@ -108,7 +109,7 @@ def file_predictor(path: Path) -> Predictor:
     sizes = [math.prod(front_end.shape) for front_end, _ in inputs] + [len(metadata.classes)]
     if not inputs or [graph.tensors[tensor].size for tensor in (*graph.inputs, *graph.outputs)] != sizes:
         raise InputError(f"{path}: its lowasc metadata does not fit its inputs and output; export it again")
-    content, local = path.read_bytes(), threading.local()
+    content, local = edited or path.read_bytes(), threading.local()
     try:
         with descriptors_muted():  # LiteRT announces itself, the first time only
             local.interpreter = Interpreter(content)
@@ -121,6 +122,6 @@ def file_predictor(path: Path) -> Predictor:
             batches = [batch.swapaxes(1, 2) for batch in batches]
         if not hasattr(local, "interpreter"):
             local.interpreter = Interpreter(content)
-        return local.interpreter.run(batches)[0]
+        return np.hstack([output.reshape(len(batches[0]), -1) for output in local.interpreter.run(batches)])
 
     return Predictor(metadata.classes, tuple(front_end for front_end, _ in inputs), run, metadata.output)
