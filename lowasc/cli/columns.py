@@ -6,7 +6,7 @@ import typer
 
 LabelColumn = Annotated[
     str | None,
-    typer.Option(help="The column of labels; folder1, folder2... mean a level of each clip's path."),
+    typer.Option(help="The column of labels; or a level of folders (folder1...), or a piece of the names (name1...)."),
 ]
 GroupColumn = Annotated[
     str | None,

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from lowasc.cli.columns import GroupColumn, LabelColumn, SplitColumn
 from lowasc.cli.printing import JsonFlag, print_json, print_table
 
 app = typer.Typer(name="data", help="Fetch and inspect data sets.", no_args_is_help=True)
@@ -41,12 +42,17 @@ def download(
 def describe(
     data: Annotated[Path, typer.Argument(help="A TAU folder, a table of labels or its folder, or class folders.")],
     audio: Annotated[bool, typer.Option(help="Measure and check every audio file.")] = True,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a data set's classes, devices and durations, its unusable clips, and groups that leak across splits."""
     from lowasc.data import description
 
-    found = description.describe(data, audio=audio)
+    found = description.describe(
+        data, audio=audio, label_column=label_column, group_column=group_column, split_column=split_column
+    )
     if as_json:
         print_json(vars(found) | {"durations": found.durations and asdict(found.durations)})
         return
@@ -56,12 +62,14 @@ def describe(
             rows = [(name, *(f"{row.get(part, 0):,}" for part in found.parts)) for name, row in counts.items()]
             print_table((title, *found.parts), rows)
             print()
+    print(found.understood, end="\n\n")
     print(f"{found.clips:,} clips from {found.groups:,} locations or source recordings.")
     if seconds := found.durations:
         total = f"{seconds.total / 3600:.1f} hours" if seconds.total >= 7200 else f"{seconds.total / 60:.1f} minutes"
         print(f"They last {seconds.shortest:.3g} to {seconds.longest:.3g} s, typically {seconds.typical:g} s: {total}.")
     _print_some("Clips of odd length", found.odd_lengths)
     _print_some("Clips that cannot be used", [f"{name} {fault}" for name, fault in found.faults.items()])
+    _print_some("Identical files", [" = ".join(files[:4]) for files in found.copies])
     _print_some("Groups that leak", [f"{group} is in {' and '.join(parts)}" for group, parts in found.leaks.items()])
     if not found.leaks and len(found.parts) > 1:
         print("No group lies in more than one split or fold.")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from lowasc.cli.columns import GroupColumn, LabelColumn, SplitColumn
 from lowasc.cli.printing import JsonFlag, print_json, print_table
 from lowasc.progress import note
 
@@ -30,13 +31,24 @@ def evaluate(
     ] = Values.probabilities,
     by_order: Annotated[bool, typer.Option("--by-order", help="Pair rows with labels by position.")] = False,
     partial: Annotated[bool, typer.Option("--partial", help="Score only the clips that the table has.")] = False,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score predictions as the challenge does: macro accuracy and log loss, also by class and by device."""
     from lowasc.data import evaluation
 
     scores = evaluation.evaluate(
-        table, labels, classes=classes, values=values.value, by_order=by_order, partial=partial
+        table,
+        labels,
+        classes=classes,
+        values=values.value,
+        by_order=by_order,
+        partial=partial,
+        label_column=label_column,
+        group_column=group_column,
+        split_column=split_column,
     )
     for warning in scores.warnings:
         note(f"warning: {warning}")

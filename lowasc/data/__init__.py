@@ -4,6 +4,7 @@ from lowasc.data.checks import check_audio, typical_seconds
 from lowasc.data.clips import Clip, Dataset, Split, segment_name
 from lowasc.data.layouts import find_clips, load_dataset, read_labels
 from lowasc.data.lists import write_labels
+from lowasc.data.split_lists import subset_lists
 from lowasc.data.splits import split_dataset
 from lowasc.data.understanding import understood
 
@@ -17,6 +18,7 @@ __all__ = [
     "read_labels",
     "segment_name",
     "split_dataset",
+    "subset_lists",
     "typical_seconds",
     "understood",
     "write_labels",

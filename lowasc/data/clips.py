@@ -1,16 +1,13 @@
 """Clips, data sets and splits, and what the usual file names tell about a clip."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from lowasc.errors import listed
 from lowasc.io.tables import is_features_name
-from lowasc.matching import class_key
-from lowasc.progress import note
 
 Part = Literal["train", "validation", "test"]
 
@@ -20,6 +17,8 @@ _TAU_NAME = re.compile(r"[a-z_]+-([a-z_]+-\d+)-\d+(?:-\d)?(?:-([a-z]\d{0,2}))?\.
 _ESC_NAME = re.compile(r"([1-5])-(\d+)-[A-Z](?:-\d+)?\.\w+")
 # UrbanSound8K's <Freesound id>-<class>-<occurrence>-<slice>, and Speech Commands' <speaker>_nohash_<take>
 _SOURCE_NAME = re.compile(r"(\d+(?=-\d-\d+-\d+\.)|[0-9a-f]+(?=_nohash_\d+\.))")
+# TUT's <recording>_<start>_<end>, in seconds
+_TIMED_NAME = re.compile(r"([^\W\d].*\d)_(\d+)_(\d+)\.\w+")
 _PIECE_NAME = re.compile(r"(.*[^/_ .-])[_ .-]+(?:part|seg|segment|chunk|slice)[_ .-]?\d+\.\w+", re.IGNORECASE)
 
 
@@ -49,39 +48,52 @@ class Clip:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Clips, their sorted classes, and the folder or table that they came from."""
+    """Clips, their sorted classes, and the folder or table that they came from.
+
+    `origins` says in words where any of "label", "group", "split" and "fold" were found.
+    """
 
     clips: tuple[Clip, ...]
     classes: tuple[str, ...]
     source: Path = Path()
+    origins: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self.clips):,} clips from {self.source}; classes {listed(self.classes, limit=12)})"
 
 
 @dataclass(frozen=True)
 class Split:
-    """Labelled clips in three parts that share no group."""
+    """Labelled clips in three parts that share no group. `origin` says in words how they were chosen.
+
+    `held_out_devices` are heard in validation and not in training. `spare` holds the clips that were left out for
+    that, or so that no device dominates validation; a final fit on training and validation clips takes them too.
+    """
 
     train: tuple[Clip, ...]
     validation: tuple[Clip, ...]
     test: tuple[Clip, ...]
+    spare: tuple[Clip, ...] = ()
+    held_out_devices: tuple[str, ...] = ()
+    origin: str = field(default="", compare=False)
+
+    def __repr__(self) -> str:
+        return f"Split({len(self.train):,} train, {len(self.validation):,} validation, {len(self.test):,} test)"
+
+
+def dataset_of(clips: Iterable[Clip], source: Path, origins: Mapping[str, str] | None = None) -> Dataset:
+    clips = tuple(clips)
+    return Dataset(clips, classes_of(clips), source, origins or {})
+
+
+def clip_in(folder: Path, name: str) -> Clip:
+    """The clip of a file, with all that its name tells."""
+    group, device, fold = facts_in_name(name)
+    return Clip(name, folder / name, None, group or name, device, fold)
 
 
 def classes_of(clips: Iterable[Clip]) -> tuple[str, ...]:
     return tuple(sorted({clip.label for clip in clips if clip.label is not None}))
-
-
-def with_one_spelling(clips: tuple[Clip, ...], source: Path) -> tuple[Clip, ...]:
-    """Give labels that differ only in letter case or punctuation their commonest spelling, and note it."""
-    counts = Counter(clip.label for clip in clips if clip.label)
-    usual: dict[str, str] = {}
-    changes: dict[str | None, str] = {}
-    for label in sorted(counts, key=lambda label: (-counts[label], not label.islower(), len(label), label)):
-        # Letter case may be all that tells short labels apart, as in the chords Am and AM.
-        if len(label) > 2 and usual.setdefault(class_key(label), label) != label:
-            changes[label] = usual[class_key(label)]
-    if not changes:
-        return clips
-    note(f"note: {source}: read {listed([f'{label!r} as {spelling!r}' for label, spelling in changes.items()])}")
-    return tuple(replace(clip, label=changes[clip.label]) if clip.label in changes else clip for clip in clips)
 
 
 def segment_name(filename: str, onset: float, offset: float) -> str:
@@ -100,6 +112,10 @@ def facts_in_name(name: str) -> tuple[str | None, str | None, int | None]:
         return match[2], None, int(match[1])
     if match := _SOURCE_NAME.match(base) or _PIECE_NAME.fullmatch(base):
         return match[1], None, None
+    if match := _TIMED_NAME.fullmatch(base):
+        start, seconds = int(match[2]), int(match[3]) - int(match[2])
+        if seconds >= 5 and start % seconds == 0:
+            return match[1], None, None
     return None, None, None
 
 

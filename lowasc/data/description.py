@@ -7,7 +7,12 @@ from pathlib import Path
 
 from lowasc.data.checks import measure_audio, odd_lengths, typical_seconds
 from lowasc.data.clips import Clip, Dataset
-from lowasc.data.layouts import read_labels
+from lowasc.data.columns import ROLES, Columns
+from lowasc.data.duplicates import identical_files
+from lowasc.data.layouts import read_source
+from lowasc.data.splits import split_dataset
+from lowasc.data.understanding import understood
+from lowasc.errors import InputError
 
 UNLABELLED = "(no label)"
 _PART_ORDER = {"train": -3, "validation": -2, "test": -1}
@@ -27,7 +32,8 @@ class Durations:
 class Description:
     """`classes` and `devices` count clips in each of `parts`: the data's own splits, or else its folds.
 
-    `leaks` gives, for each group that lies in more than one split or fold, their names.
+    `leaks` gives, for each group that lies in more than one split or fold, their names. `copies` lists the sets of
+    byte-identical clips. `understood` is what training would say first, or why it could not split the clips.
     """
 
     clips: int
@@ -40,11 +46,25 @@ class Description:
     durations: Durations | None
     odd_lengths: list[str]
     faults: dict[str, str]
+    copies: list[list[str]]
+    understood: str
+
+    def __repr__(self) -> str:
+        return f"{self.understood}\n{len(self.faults):,} of {self.clips:,} clips cannot be used."
 
 
-def describe(data: str | Path | Dataset, *, audio: bool = True) -> Description:
+def describe(
+    data: str | Path | Dataset,
+    *,
+    audio: bool = True,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+) -> Description:
     """Count a data set's clips and find its leaks. With `audio`, also measure each clip and name the unusable ones."""
-    clips = data.clips if isinstance(data, Dataset) else read_labels(data)
+    columns = Columns(label_column, group_column, split_column, ROLES)
+    dataset = data if isinstance(data, Dataset) else read_source(Path(data), columns)
+    clips = dataset.clips
     if any(clip.split for clip in clips):
         parts: list[str] = [clip.split or "no split" for clip in clips]
     elif any(clip.fold is not None for clip in clips):
@@ -54,6 +74,7 @@ def describe(data: str | Path | Dataset, *, audio: bool = True) -> Description:
     results = measure_audio(clips) if audio else []
     sound = [clip for clip, result in zip(clips, results, strict=False) if not isinstance(result, str)]
     seconds = [result for result in results if not isinstance(result, str)]
+    copies = identical_files(str(clip.path) for clip in clips) if audio else []
     devices = _count(clips, parts, lambda clip: clip.device)
     trained = any("train" in counts for counts in devices.values())
     return Description(
@@ -69,7 +90,16 @@ def describe(data: str | Path | Dataset, *, audio: bool = True) -> Description:
         durations=Durations(sum(seconds), min(seconds), typical_seconds(seconds), max(seconds)) if seconds else None,
         odd_lengths=odd_lengths(sound, seconds) if seconds else [],
         faults={clip.name: result for clip, result in zip(clips, results, strict=False) if isinstance(result, str)},
+        copies=copies,
+        understood=_understood(dataset, copies),
     )
+
+
+def _understood(dataset: Dataset, copies: list[list[str]]) -> str:
+    try:
+        return understood(dataset, split_dataset(dataset, copies=copies))
+    except InputError as error:
+        return f"It cannot be trained on. {error}" if dataset.classes else "It has no labels."
 
 
 def _part_order(part: str) -> tuple[int, str]:

@@ -44,6 +44,10 @@ class Scores(Score):
     confusion: list[list[int]]
     warnings: tuple[str, ...]
 
+    def __repr__(self) -> str:
+        groups = "".join(f"; {kind} devices {score.accuracy:.2%}" for kind, score in self.by_device_group.items())
+        return f"Scores(accuracy {self.accuracy:.2%}, log loss {self.log_loss:.4f}, {self.clips:,} clips{groups})"
+
     def as_json(self) -> dict[str, object]:
         return asdict(self)
 
@@ -57,21 +61,30 @@ def evaluate(
     by_order: bool = False,
     partial: bool = False,
     seen_devices: Collection[str] | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
 ) -> Scores:
     """Score a table against a list or a data set, as the challenge does.
 
     Rows match by file name, or with `by_order` by position. A .npy array pairs by position, and `classes` (names, or a
     file of them) orders its columns. Every labelled clip needs a row, unless the rows are exactly one fold or split,
-    or `partial` is set. `seen_devices` defaults to the devices of the data set's training split.
+    or `partial` is set. `seen_devices` defaults to the devices of the data set's training split, or other folds.
     """
     clips: Sequence[Clip]
     if isinstance(labels, str | Path):
-        source, clips = str(labels), read_labels(labels, locate=False)
+        source, clips = (
+            str(labels),
+            read_labels(
+                labels, label_column=label_column, group_column=group_column, split_column=split_column, locate=False
+            ),
+        )
     else:
         source, clips = "the labels", labels.clips if isinstance(labels, Dataset) else labels
     if not any(clip.label for clip in clips):
         raise InputError(
-            f"{source}: has no labels (no filled column named `scene_label` or `label`), so nothing can be scored. The "
+            f"{source}: has no labels (no filled column named `scene_label` or `label`; --label-column names another), "
+            "so nothing can be scored. The "
             "labels of the challenge's evaluation sets are private; score the development set's fold1_evaluate.csv"
         )
     if seen_devices is None:
@@ -82,8 +95,10 @@ def evaluate(
         by_order = by_order or Path(table).suffix.lower() == ".npy"
         names = [clip.name for clip in clips] if by_order else None
         table = Predictions.read(table, filenames=names, classes=read_classes(classes), values=values)
-    table, clips, targets = pair_with_labels(table, clips, partial=partial)
-    return _score(table, clips, targets, seen_devices)
+    table, scored, targets = pair_with_labels(table, clips, partial=partial)
+    if not seen_devices and len(folds := {clip.fold for clip in scored}) == 1:
+        seen_devices = {clip.device for clip in clips if clip.device and clip.fold not in (*folds, None)}
+    return _score(table, scored, targets, seen_devices)
 
 
 def pair_with_labels(

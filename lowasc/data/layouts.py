@@ -1,22 +1,27 @@
-"""The ways in which data sets lie on disk: the TAU layout, split lists, one table, and class folders."""
+"""Telling which way a data set lies on disk, and reading it."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lowasc.data.clips import Clip, Dataset, Part, classes_of, facts_in_name, is_tau_name, with_one_spelling
-from lowasc.data.lists import PARTS, Columns, read_list, read_pairs
+from lowasc.data import edge_impulse
+from lowasc.data.annotations import annotation_kind, by_stem, read_annotations
+from lowasc.data.clips import Clip, Dataset, Part, clip_in, dataset_of
+from lowasc.data.columns import PATH_COLUMN, ROLES, Columns
+from lowasc.data.files import clip_names, folders_in, is_list_folder, tables_in, walk
+from lowasc.data.folders import read_folders, with_path_columns, with_split_folders
+from lowasc.data.labels import with_one_spelling
+from lowasc.data.lists import is_written_list, read_list
+from lowasc.data.parts import part_word
+from lowasc.data.rows import clips_in
+from lowasc.data.split_lists import META_NAMES, SETUP, merged, read_split_lists
+from lowasc.data.split_lists import subset_lists as subset_lists
 from lowasc.errors import InputError, listed
 from lowasc.io import tables
-from lowasc.io.tables import is_audio_name, is_clip_name
-from lowasc.matching import class_key, match_clips, repeated
+from lowasc.io.tables import is_clip_name, is_features_name
+from lowasc.matching import match_clips, repeated
 from lowasc.progress import note
-
-_SPLIT_LIST = re.compile(rf"(?:fold1_)?({'|'.join(PARTS)})")
-_SUBSET_LIST = re.compile(r"split_?(\d+)")
-_META_NAMES = ("meta", "metadata")
 
 
 def load_dataset(
@@ -27,13 +32,23 @@ def load_dataset(
     split_column: str | None = None,
     locate: bool = True,
 ) -> Dataset:
-    """Read a TAU folder, a table of file names and labels (or its folder), or class folders. No audio is opened.
+    """Read a data set's folder or its table of labels, in any layout of docs/data.md. No audio is opened.
 
+    Where the labels, groups or split are in doubt, the error names the option that settles it. Each is a column's
+    name, a level of folders ("folder2"), a piece of the file's name ("name1"), or "none".
     `locate=False` is quicker for a caller that does not use the clips' paths.
     """
-    source, clips = _read_source(Path(path), Columns(label_column, group_column, split_column), locate=locate)
-    _require_labels(source, clips)
-    return Dataset(clips, classes_of(clips), source)
+    dataset = read_source(Path(path), Columns(label_column, group_column, split_column, ROLES), locate=locate)
+    if not dataset.classes:
+        raise InputError(
+            f"{dataset.source}: has no labels: no column is named `label` or `scene_label`, or it is empty. "
+            "--label-column names another column, a level of folders (folder1...) or a piece of the files' names "
+            "(name1...). The labels of the challenge's evaluation sets are private; `lowasc predict` takes such a list"
+        )
+    arrays = [clip.name for clip in dataset.clips if is_features_name(clip.name.partition("#t=")[0])]
+    if 0 < len(arrays) < len(dataset.clips):
+        raise InputError(f"{dataset.source}: lists both audio and features, such as {arrays[0]}; keep one kind")
+    return dataset
 
 
 def read_labels(
@@ -44,8 +59,11 @@ def read_labels(
     split_column: str | None = None,
     locate: bool = True,
 ) -> tuple[Clip, ...]:
-    """The clips of a list or a folder, in order, as `load_dataset` reads them. Labels may be None."""
-    return _read_source(Path(path), Columns(label_column, group_column, split_column), locate=locate)[1]
+    """The clips of a list or a folder, in order, as `load_dataset` reads them, for a job that does not split them.
+
+    Labels may be None.
+    """
+    return read_source(Path(path), Columns(label_column, group_column, split_column, ("label",)), locate=locate).clips
 
 
 def find_clips(sources: str | Path | Iterable[str | Path]) -> tuple[Clip, ...]:
@@ -53,139 +71,87 @@ def find_clips(sources: str | Path | Iterable[str | Path]) -> tuple[Clip, ...]:
     clips: list[Clip] = []
     for source in map(Path, [sources] if isinstance(sources, str | Path) else sources):
         if source.is_dir():
-            if not (names := _audio_names(source)):
-                raise InputError(f"{source}: holds no audio files ({', '.join(tables.AUDIO_SUFFIXES)})")
-            clips.extend(_clip_in(source, name) for name in names)
+            if not (names := clip_names(source)):
+                raise InputError(f"{source}: holds no audio files ({listed(tables.AUDIO_SUFFIXES, limit=9)})")
+            clips.extend(clip_in(source, name) for name in names)
         elif not source.exists():
             raise InputError(f"{source}: no such file or folder")
-        elif source.suffix.lower() in (*tables.TABLE_SUFFIXES, ".lst", ".list"):
-            clips.extend(read_list(source))
+        elif source.suffix.lower() in (*tables.TABLE_SUFFIXES, ".lst", ".list", ".labels"):
+            clips.extend(read_list(source).clips)
         else:
-            clips.append(_clip_in(source.parent, source.name))
-    if clashes := set(repeated([clip.name for clip in clips])):
-        distinct: dict[object, Clip] = {}
-        for clip in clips:
-            distinct.setdefault((clip.path.resolve(), clip.name) if clip.name in clashes else clip.name, clip)
-        clashes = set(repeated([clip.name for clip in distinct.values()]))
-        clips = [_named_by_path(clip) if clip.name in clashes else clip for clip in distinct.values()]
-    return tuple(clips)
+            clips.append(clip_in(source.parent, source.name))
+    return _named_apart(clips)
 
 
-def subset_lists(folder: Path) -> dict[int, Path]:
-    """The 2024 challenge's training subsets, such as split5.csv, in the folder or one below it, by percentage."""
-    folders = [folder, *(inner for inner in _folders_in(folder) if inner.name != "audio")]
-    files = (file for inner in folders for file in _tables_in(inner))
-    return dict(sorted((int(match[1]), file) for file in files if (match := _SUBSET_LIST.fullmatch(file.stem))))
+def read_source(path: Path, columns: Columns, *, locate: bool = True) -> Dataset:
+    """The data set, which may have no labels."""
+    dataset = _read(path, columns, locate=locate)
+    if not (path.is_file() and is_written_list(path)):
+        dataset = with_split_folders(replace(dataset, clips=_named_apart(dataset.clips, dataset.source)), columns)
+    return with_path_columns(dataset, columns)
 
 
-def _read_source(path: Path, columns: Columns, *, locate: bool = True) -> tuple[Path, tuple[Clip, ...]]:
+def _read(path: Path, columns: Columns, *, locate: bool) -> Dataset:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():
         if is_clip_name(path.name):
-            raise InputError(f"{path}: is one audio file; give a data set's folder, or its table of labels")
-        if path.name == "meta.csv" and (path.parent / "evaluation_setup").is_dir():
-            return _read_source(path.parent, columns)
-        return path, read_list(path, columns, locate=locate)
-    if path.name in ("audio", "evaluation_setup") and (path.parent / "evaluation_setup").is_dir():
+            raise InputError(f"{path}: is one clip; give a data set's folder, or its table of labels")
+        if path.stem != "meta" or not (path.parent / SETUP).is_dir():
+            return read_list(path, columns, locate=locate)
         path = path.parent
-    if clips := _read_split_lists(path) or _read_only_table(path, columns):
-        return path, clips
-    folders = _folders_in(path)
-    inside = [folder for folder in folders if _holds_lists(folder)]
+    if path.name in ("audio", SETUP) and (path.parent / SETUP).is_dir():
+        path = path.parent
+    listed_clips = _read_lists(path, columns, locate=locate)
+    if listed_clips and (listed_clips.classes or (path / SETUP).is_dir() or _is_path_column(columns.label)):
+        return listed_clips
+    folders = folders_in(path)
+    inside = [folder for folder in folders if _holds_lists(folder, columns)]
+    if len(inside) > 1 and all(part_word(folder.name) for folder in inside):
+        return _joined(path, [_read(folder, columns, locate=True) for folder in inside])
     if len(inside) > 1:
         inside = [folder for folder in inside if not folder.name.endswith("-evaluation")] or inside
     if len(inside) > 1:
         raise InputError(f"{path}: holds several data sets; give one of {listed([folder.name for folder in inside])}")
-    if inside or len(folders) == 1:
-        return _read_source((inside or folders)[0], columns)
-    return path, _read_class_folders(path)
+    if inside:
+        return _read(inside[0], columns, locate=locate)
+    if len(folders) == 1 and not listed_clips and not any(map(_is_part_of_a_set, os.listdir(path))):  # noqa: PTH208
+        return _read(folders[0], columns, locate=locate)
+    return _read_files(path, columns, listed_clips)
 
 
-def _holds_lists(folder: Path) -> bool:
-    has_folder = any((folder / name).is_dir() for name in ("evaluation_setup", *_META_NAMES))
-    return has_folder or any(file.stem.lower() in _META_NAMES for file in _tables_in(folder))
+def _is_part_of_a_set(name: str) -> bool:
+    return is_clip_name(name) or name.lower().endswith((".csv", ".tsv")) or "selections" in name.lower()
 
 
-def _read_split_lists(folder: Path) -> tuple[Clip, ...]:
-    """The clips of a folder with a list for each split, and perhaps a meta.csv that describes them all."""
-    setup = folder / "evaluation_setup"
-    lists = [
-        (PARTS[match[1]], file)
-        for file in _tables_in(setup) + _tables_in(folder)
-        if (match := _SPLIT_LIST.fullmatch(file.stem.lower()))
-    ]
-    if any(file.parent == setup for _, file in lists):
-        lists = [(part, file) for part, file in lists if file.parent == setup]
-    if not lists:
-        return ()
-    meta = next((file for file in _tables_in(folder) if file.stem.lower() in _META_NAMES), None)
-    if not any(part == "train" for part, _ in lists):
-        subsets = subset_lists(folder)
-        lists += [("train", file) for share, file in reversed(subsets.items()) if not meta or share == 100]
-        if not meta and not setup.is_dir() and len(lists) == 1:
-            return ()
-    if meta and (clips := _assign_splits(meta, lists)):
-        return clips
-    clips = read_list(meta) if meta else ()
-    for part, file in lists:
-        clips = _merge(clips, read_list(file, splits=part), file)
-    return _labelled_by_name(with_one_spelling(clips, folder))
+def _is_path_column(name: str | None) -> bool:
+    return bool(name and PATH_COLUMN.fullmatch(name.lower()))
 
 
-def _assign_splits(meta: Path, lists: Sequence[tuple[Part, Path]]) -> tuple[Clip, ...]:
-    """The quick way for the official layout, where the split lists only repeat names and labels of meta.csv."""
-    splits: dict[str, Part] = {}
-    labels: list[tuple[str, str]] = []
-    for part, file in lists:
-        pairs = read_pairs(file)
-        if any(splits.setdefault(name, part) != part for name, _ in pairs):
-            return ()
-        labels += pairs
-    clips = read_list(meta, splits=splits)
-    known = {clip.name: clip.label for clip in clips}
-    return clips if all((found := known.get(name)) and label in ("", found) for name, label in labels) else ()
-
-
-def _labelled_by_name(clips: tuple[Clip, ...]) -> tuple[Clip, ...]:
-    """Label the clips of a bare TAU list by the scene in their names, if the labelled clips all follow that rule."""
-    if all(clip.label for clip in clips) or not all(is_tau_name(clip.name) for clip in clips):
-        return clips
-    scenes = [clip.name.rpartition("/")[2].partition("-")[0] for clip in clips]
-    pairs = {(scene, clip.label) for scene, clip in zip(scenes, clips, strict=True) if clip.label}
-    if len(labels := dict(pairs)) < len(pairs):
-        return clips
-    return tuple(c if c.label else replace(c, label=labels.get(scene)) for scene, c in zip(scenes, clips, strict=True))
-
-
-def _merge(known: tuple[Clip, ...], more: tuple[Clip, ...], source: Path) -> tuple[Clip, ...]:
-    merged = list(known)
-    for clip, place in zip(more, match_clips([c.name for c in more], [c.name for c in known]), strict=True):
-        if place is None or (known[place].path != clip.path and known[place].path.is_file() and clip.path.is_file()):
-            merged.append(clip)
-            continue
-        earlier = known[place]
-        if earlier.split not in (None, clip.split):
-            raise InputError(
-                f"{source}: lists {clip.name} for {clip.split}, and another list has it for {earlier.split}"
-            )
-        if earlier.label and clip.label and class_key(earlier.label) != class_key(clip.label):
-            raise InputError(f"{source}: labels {clip.name} {clip.label!r}, and another list says {earlier.label!r}")
-        if not (earlier.split and earlier.label):
-            merged[place] = replace(earlier, split=clip.split, label=earlier.label or clip.label)
-    return tuple(merged)
-
-
-def _read_only_table(folder: Path, columns: Columns) -> tuple[Clip, ...]:
-    """The clips of the folder's one table of file names and labels. Other tables, such as credits, are passed over."""
-    files = [file for inner in ("", *_META_NAMES) for file in _tables_in(folder / inner)]
-    files = [file for file in files if file.stem.lower() in _META_NAMES] or [f for f in files if _may_hold_labels(f)]
+def _read_lists(folder: Path, columns: Columns, *, locate: bool) -> Dataset | None:
+    """The clips of the folder's split lists, or of its one table of labels. Tables such as credits are passed over."""
+    if (folder / edge_impulse.LIST_NAME).is_file():
+        return replace(read_list(folder / edge_impulse.LIST_NAME, columns, locate=locate), source=folder)
+    split = read_split_lists(folder, columns, locate=locate)
+    if split and (split.classes or (folder / SETUP).is_dir()):
+        return split
+    files = _tables_of_labels(folder, columns)
     if len(files) > 1:
         raise InputError(f"{folder}: holds several tables of labels; give one of {listed(files)}")
-    return read_list(files[0], columns) if files else ()
+    if not files:
+        return split
+    table = replace(read_list(files[0], columns, locate=locate or bool(split)), source=folder)
+    return _overlaid(table, split) if split else table
 
 
-def _may_hold_labels(file: Path) -> bool:
+def _tables_of_labels(folder: Path, columns: Columns) -> list[Path]:
+    files = [file for inner in ("", *META_NAMES) for file in tables_in(folder / inner)]
+    return [f for f in files if f.stem.lower() in META_NAMES] or [f for f in files if _may_hold_labels(f, columns)]
+
+
+def _may_hold_labels(file: Path, columns: Columns) -> bool:
+    if annotation_kind(file):
+        return False
     try:
         table = tables.read_table(file)
     except InputError:
@@ -193,84 +159,122 @@ def _may_hold_labels(file: Path) -> bool:
             start = stream.read(4096).replace(b"\0", b"").lower()
         return file.suffix.lower() != ".txt" and any(suffix.encode() in start for suffix in tables.CLIP_SUFFIXES)
     if not table.header:
-        return table.width == 2 and table.first_line == 1
+        return (table.width == 2 or (table.width > 2 and bool(columns.label))) and table.first_line == 1
+    if table.find([name for role in ROLES if (name := columns.named(role))]) is not None:
+        return True
     # An output table has labels too, and a number for each of them.
     label = table.find(tables.LABEL_COLUMNS)
     return label is not None and next(table.blocks(), [[""]] * table.width)[label][0] not in table.header
 
 
-def _read_class_folders(folder: Path) -> tuple[Clip, ...]:
-    names = _audio_names(folder)
-    nested = [name for name in names if "/" in name]
-    if names and len({name.partition("/")[0] for name in nested}) < 2 and all(map(is_tau_name, names)):
+def _holds_lists(folder: Path, columns: Columns) -> bool:
+    if any((folder / name).is_dir() for name in (SETUP, *META_NAMES)) or (folder / edge_impulse.LIST_NAME).is_file():
+        return True
+    if is_list_folder(folder) or part_word(folder.name):
+        return any(_may_hold_labels(file, columns) for file in tables_in(folder)[:20])
+    return any(file.stem.lower() in META_NAMES for file in tables_in(folder))
+
+
+def _read_files(folder: Path, columns: Columns, unlabelled: Dataset | None) -> Dataset:
+    """A folder whose labels stand in annotation files, or else in its own paths. `unlabelled` lists add to those."""
+    files = list(walk(folder))
+    names = clip_names(folder, files)
+    if not names:
+        if unlabelled:
+            return unlabelled
         raise InputError(
-            f"{folder}: holds TAU audio but not meta.csv and evaluation_setup/, which give the labels and the official "
-            "split; unpack the set's .meta.zip archive beside audio/"
+            f"{folder}: holds no audio and no list of clips; a data set is a TAU folder, a table with the columns "
+            "`filename` and `label`, or a folder for each class"
         )
-    if not nested:
-        found = "audio files but no labels" if names else "no audio and no list of clips"
+    texts = [folder / name for name in sorted(files) if name.lower().endswith(tables.TABLE_SUFFIXES)]
+    if annotations := list(filter(annotation_kind, texts)):
+        return _read_annotated(folder, names, annotations, columns)
+    others = [table for file in tables_in(folder) if not unlabelled and (table := _table_of(names, file, columns))]
+    lists = unlabelled or (others[0] if len(others) == 1 else None)
+    dataset = read_folders(folder, names, columns)
+    if not dataset.classes and not columns.label:
         raise InputError(
-            f"{folder}: holds {found}; a data set is a TAU folder, a table with the columns `filename` and `label`, "
-            "or a folder for each class"
+            f"{folder}: holds audio files but no labels. Put them in a folder for each class, or list them in a table "
+            "with the columns `filename` and `label`; or give --label-column with another column of a table, or with "
+            "name1, name2... for a piece of the files' names"
         )
-    if len(nested) < len(names):
-        note(f"note: {folder}: audio in no class folder is left out: {listed([n for n in names if '/' not in n])}")
-    by_split = all(name.count("/") > 1 and name.partition("/")[0].lower() in PARTS for name in nested)
-    clips = []
-    for name in nested:
-        first, second, *_ = name.split("/", 2)
-        label, part = (second, PARTS[first.lower()]) if by_split else (first, None)
-        clips.append(_clip_in(folder, name, label=label, split=part))
-    return with_one_spelling(tuple(clips), folder)
+    return _overlaid(dataset, lists) if lists else dataset
 
 
-def _clip_in(folder: Path, name: str, *, label: str | None = None, split: Part | None = None) -> Clip:
-    group, device, fold = facts_in_name(name)
-    return Clip(name, folder / name, label, group or name, device, fold, split)
+def _table_of(names: Sequence[str], file: Path, columns: Columns) -> Dataset | None:
+    """A table without labels, if it gives groups, splits or folds of these clips."""
+    try:
+        table = tables.read_table(file)
+    except InputError:
+        return None
+    first = [cell.strip() for cell in next(table.blocks(), [[]] * table.width)[table.file_column]]
+    if not table.header or all(place is None for place in match_clips(first, names)):
+        return None
+    dataset = read_list(file, columns)
+    return dataset if dataset.origins.keys() & {"group", "split", "fold"} else None
 
 
-def _named_by_path(clip: Clip) -> Clip:
-    fragment = clip.name[clip.name.rindex("#t=") :] if clip.offset else ""
-    return replace(clip, name=clip.path.as_posix() + fragment)
-
-
-def _require_labels(source: Path, clips: Sequence[Clip]) -> None:
-    if not any(clip.label for clip in clips):
-        raise InputError(
-            f"{source}: has no labels: no column is named `label` or `scene_label`, or it is empty. The labels of "
-            "the challenge's evaluation sets are private; `lowasc predict` takes such a list"
+def _overlaid(dataset: Dataset, lists: Dataset) -> Dataset:
+    """Give clips the splits, folds and groups of unlabelled lists. If those name no training clips, the rest are."""
+    places = match_clips([clip.name for clip in dataset.clips], [clip.name for clip in lists.clips])
+    parts = {clip.split for clip in lists.clips}
+    rest: Part | None = "train" if None not in parts and "train" not in parts else None
+    has_groups, clips = "group" in lists.origins, []
+    for clip, place in zip(dataset.clips, places, strict=True):
+        if place is None:
+            clips.append(replace(clip, split=clip.split or rest))
+            continue
+        row = lists.clips[place]
+        group, fold = row.group if has_groups else clip.group, clip.fold if row.fold is None else row.fold
+        clips.append(
+            replace(clip, group=group, fold=fold, split=row.split or clip.split, device=row.device or clip.device)
         )
+    return dataset_of(clips, dataset.source, {**dataset.origins, **lists.origins})
 
 
-def _audio_names(folder: Path) -> list[str]:
-    """The audio files at any depth, in natural order, so that 2.wav comes before 10.wav."""
-    names = list(_walk(str(folder), "", frozenset()))
-    names = list(filter(is_audio_name, names)) or names  # arrays beside audio are somebody's cache
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+def _read_annotated(folder: Path, names: Sequence[str], files: Sequence[Path], columns: Columns) -> Dataset:
+    recordings = by_stem(folder, names)
+    found = [read_annotations(file, columns, recordings) for file in files]
+    dataset = _joined(folder, [clips_in(rows, columns, locate=True) for rows in found if rows])
+    annotated = {clip.name.partition("#t=")[0] for clip in dataset.clips}
+    if bare := [name for name in names if name not in annotated]:
+        if len(bare) > len(annotated) and len({name.rpartition("/")[0] for name in bare}) > 1:
+            if columns.label is None and "label" in columns.needed and not dataset.classes[1:]:
+                raise InputError(
+                    f"{folder}: only {len(annotated):,} of {len(names):,} recordings have annotations, such as "
+                    f"{files[0]}; give --label-column folder1 if the folders are the classes"
+                )
+            if _is_path_column(columns.label):
+                return read_folders(folder, names, columns)
+        note(f"note: {folder}: left out {len(bare):,} recordings that have no annotations: {listed(bare, limit=3)}")
+    return dataset
 
 
-def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in ancestors:  # a link back to a folder above
-        return
-    with os.scandir(folder) as entries:
-        visible = [entry for entry in entries if _is_visible(entry.name)]
-    for entry in visible:
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-        elif is_clip_name(entry.name):
-            yield prefix + entry.name
+def _joined(folder: Path, pieces: Sequence[Dataset]) -> Dataset:
+    """Data sets inside `folder` as one, with each clip named by its path."""
+    clips: dict[str, Clip] = {}
+    origins: dict[str, str] = {}
+    for piece in pieces:
+        for clip in (_named_by_path(clip, folder) for clip in piece.clips):
+            clips[clip.name] = merged((clips[clip.name],), (clip,), piece.source)[0] if clip.name in clips else clip
+        origins = {**piece.origins, **origins}
+    return dataset_of(with_one_spelling(tuple(clips.values()), folder), folder, origins)
 
 
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name != "__MACOSX"
+def _named_apart(clips: Sequence[Clip], folder: Path | None = None) -> tuple[Clip, ...]:
+    """Each clip once. Different files of one name are named by their paths."""
+    if clashes := set(repeated([clip.name for clip in clips])):
+        distinct: dict[object, Clip] = {}
+        for clip in clips:
+            distinct.setdefault((clip.path.resolve(), clip.name) if clip.name in clashes else clip.name, clip)
+        clashes = set(repeated([clip.name for clip in distinct.values()]))
+        clips = [_named_by_path(clip, folder) if clip.name in clashes else clip for clip in distinct.values()]
+    return tuple(clips)
 
 
-def _folders_in(folder: Path) -> list[Path]:
-    with os.scandir(folder) as entries:
-        return sorted(Path(entry) for entry in entries if entry.is_dir() and _is_visible(entry.name))
-
-
-def _tables_in(folder: Path) -> list[Path]:
-    names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (no Path for each of 230,000 clips)
-    return sorted(folder / name for name in names if name.lower().endswith(tables.TABLE_SUFFIXES) and _is_visible(name))
+def _named_by_path(clip: Clip, folder: Path | None) -> Clip:
+    file, mark, times = clip.name.partition("#t=")
+    root = folder and (folder if folder.is_dir() else folder.parent).absolute()
+    inside = root and clip.path.absolute().is_relative_to(root)
+    name = (clip.path.absolute().relative_to(root) if root and inside else clip.path).as_posix()
+    return replace(clip, name=name + mark + times, group=name if clip.group == file else clip.group)

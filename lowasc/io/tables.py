@@ -14,10 +14,11 @@ from pathlib import Path
 from lowasc.errors import InputError
 from lowasc.matching import plain
 
+VIDEO_SUFFIXES = (".webm", ".3gp", ".3gpp", ".mp4", ".mov", ".mkv", ".avi")  # phones also save plain audio so
 AUDIO_SUFFIXES = (
     *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".aif", ".aiff", ".aifc", ".au"),
     *(".caf", ".w64", ".rf64", ".bwf", ".snd", ".sph", ".mp2", ".m4b", ".amr", ".awb", ".wma", ".ac3", ".wv", ".ape"),
-    *(".mka", ".weba", ".webm", ".3gp", ".3ga", ".3gpp", ".mp4", ".mov", ".mkv", ".avi"),
+    *(".mka", ".weba", ".3ga", *VIDEO_SUFFIXES),
 )
 CLIP_SUFFIXES = (*AUDIO_SUFFIXES, ".npy")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -27,7 +28,7 @@ FILE_COLUMNS = (
 )
 LABEL_COLUMNS = (
     *("scene_label", "label", "labels", "event_label", "class", "class_name", "class_label", "category", "scene"),
-    *("species", "target"),
+    *("species", "primary_label", "target"),
 )
 MAX_BYTES = 2**30
 MAX_ROWS = 5_000_000

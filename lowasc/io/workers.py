@@ -35,8 +35,10 @@ def worker_count(workers: int | None = None) -> int:
     return min(int(limit), cores) if limit.isdecimal() and int(limit) else cores
 
 
-def map_in_order(function: Callable[[Item], Result], tasks: Sequence[Item], *, workers: int) -> Iterator[Result]:
-    """The results in order, computed only a little ahead of their reader."""
+def map_in_order(
+    function: Callable[[Item], Result], tasks: Sequence[Item], *, workers: int, heavy: bool = False
+) -> Iterator[Result]:
+    """The results in order, computed only a little ahead of their reader. Even two `heavy` tasks repay a fork."""
     # The cores are taken already. Pools that are at one thread are left alone, so that maps may end in any order.
     pools = ThreadpoolController().select(user_api="blas")
     threaded = [pool["filepath"] for pool in pools.info() if pool["num_threads"] > 1]
@@ -44,7 +46,7 @@ def map_in_order(function: Callable[[Item], Result], tasks: Sequence[Item], *, w
         if workers == 1 or len(tasks) < 2:
             yield from map(function, tasks)
             return
-        executor = _executor(workers, len(tasks))
+        executor = _executor(workers, len(tasks) * (_TASKS_AHEAD if heavy else 1))
         pending: deque[Future[Result]] = deque()
         try:
             for task in tasks:
@@ -112,7 +114,7 @@ class _Processes:
         # Unlike the standard library's, loky's processes do not run the user's script again.
         from joblib.externals.loky import ProcessPoolExecutor
 
-        settings = {"OMP_NUM_THREADS": self._threads}
+        settings = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), self._threads)
         self._started.append(ProcessPoolExecutor(1, env=settings, initializer=_end_with, initargs=(os.getpid(),)))
         return self._started[-1]
 

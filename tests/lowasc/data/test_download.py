@@ -7,13 +7,14 @@ import subprocess
 import sys
 import threading
 import zipfile
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
 
-from lowasc.data import load_dataset
+from lowasc.data import archives, load_dataset
 from lowasc.data.archives import Archive
 from lowasc.data.download import PublicSet, download, sources
 from lowasc.errors import InputError
@@ -27,6 +28,15 @@ class Handler(BaseHTTPRequestHandler):
         server, name = self.server, self.path.lstrip("/")
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.resumes else 0
         server.requests.append((name, start))
+        server.agents.add(self.headers["User-Agent"].partition("/")[0])
+        if server.refusals:
+            code, wait = server.refusals.pop(0)
+            self.send_response(code)
+            if wait:
+                self.send_header("Retry-After", wait)
+            return self.end_headers()
+        if start and start >= len(server.files[name]):
+            return self.send_error(416)
         if name not in server.files:
             return self.send_error(404)
         body = server.files[name][start:]
@@ -34,7 +44,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", len(body))
         self.end_headers()
         interruption = server.interruptions.pop(name, None)
-        self.wfile.write(body[: len(body) // 2] if interruption else body)
+        self.wfile.write(body[: len(body) // 2] if interruption else body[: server.most_bytes])
         return interruption and interruption()
 
     def log_message(self, *arguments):
@@ -46,6 +56,8 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.requests, server.interruptions, server.resumes = {}, [], {}, True
+        server.agents, server.refusals, server.most_bytes, server.waits = set(), [], None, []
+        monkeypatch.setattr(archives, "time", SimpleNamespace(sleep=server.waits.append, time=lambda: 0))
         server.address = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -62,13 +74,13 @@ def zipped(files):
 
 def publish(server, **contents):
     server.files = {f"{name}.zip": zipped(files) for name, files in contents.items()}
-    archives = tuple(Archive(name, len(data), hashlib.md5(data).hexdigest()) for name, data in server.files.items())
-    return PublicSet("set", "A set", "For tests only", "Nobody", server.address, archives)
+    zips = tuple(Archive(name, len(data), hashlib.md5(data).hexdigest()) for name, data in server.files.items())
+    return PublicSet("set", "A set", "For tests only", "Nobody", server.address, zips)
 
 
 def test_the_catalogue_is_complete():
     tau = {name: source for name, source in sources().items() if name != "esc10"}
-    assert [round(s.size_bytes / 1e9, 1) for s in tau.values()] == [35.5, 20.9, 27.4, 13.1, 8.8, 27.5, 13.2]
+    assert [round(s.size_bytes / 1e9, 1) for s in tau.values()] == [35.5, 20.9, 27.4, 13.1, 8.8, 27.5, 13.2, 13.2]
     assert all(len(archive.md5) == 32 for source in tau.values() for archive in source.archives)
 
 
@@ -95,6 +107,39 @@ def test_a_dropped_connection_is_taken_up_again(server, tmp_path, resumes):
     server.interruptions["audio.zip"], server.resumes = lambda: None, resumes
     download(source, output=tmp_path / "set")
     assert server.requests == [("audio.zip", 0), ("audio.zip", source.size_bytes // 2 * resumes)]
+
+
+def test_a_busy_server_is_asked_again_later_as_it_says(server, tmp_path):
+    server.refusals = [(429, "20"), (503, "Thu, 01 Jan 1970 00:01:00 GMT"), (502, None), (500, None)]
+    download(publish(server, meta=META), output=tmp_path / "set")
+    assert (server.waits, server.agents) == ([20, 60, 7, 15], {"lowasc"})
+
+
+@pytest.mark.parametrize(
+    ("refusals", "cause"), [([(503, None)] * 6, "503"), ([(403, None)], "403"), ([(429, "7200")], "wait 120 minutes")]
+)
+def test_a_server_that_keeps_refusing_is_left_alone(server, tmp_path, refusals, cause):
+    server.refusals = list(refusals)
+    with pytest.raises(InputError, match=cause):
+        download(publish(server, meta=META), output=tmp_path / "set")
+    assert len(server.requests) == len(refusals)
+
+
+def test_an_attempt_that_made_progress_is_no_failure(server, tmp_path):
+    source, server.most_bytes = publish(server, audio=AUDIO), 200_000
+    download(source, output=tmp_path / "set")
+    assert (len(server.requests), sum(server.waits)) == (16, 0)
+    server.resumes = False  # now every attempt ends at the same byte
+    with pytest.raises(InputError, match="connection ended"):
+        download(source, output=tmp_path / "other")
+
+
+@pytest.mark.parametrize("already", [0, 2_500_000, None])
+def test_an_archive_whose_size_is_an_estimate_is_judged_by_its_checksum(server, tmp_path, already):
+    archive = replace(publish(server, audio=AUDIO).archives[0], size_bytes=2_000_000, size_is_exact=False)
+    (tmp_path / "a.zip").write_bytes(server.files["audio.zip"][:already])
+    archives.fetch(archive, server.address, tmp_path / "a.zip")
+    assert ((tmp_path / "a.zip").read_bytes(), len(server.requests)) == (server.files["audio.zip"], 1)
 
 
 def test_a_kill_leaves_no_data_set_and_loses_no_finished_archive(server, tmp_path):

@@ -157,7 +157,7 @@ def test_stretches_of_a_long_recording_are_clips_of_one_group(write, tmp_path, t
     [
         ("file,label\na.wav,dog\na.wav,cat\n", "line 3: a.wav is listed earlier"),
         ("file,label,fold\na.wav,dog,one\n", "line 2: 'one' is not a fold"),
-        ("file,label,split\na.wav,dog,dev\n", "'dev' is not a split"),
+        ("file,label,split\na.wav,dog,spare\n", "'spare' is not a split"),
         ("file,label,onset,offset\na.wav,dog,5,2\n", "not after the onset"),
         ("file,label,onset,offset\na.wav,dog,5,\n", "both an onset and an offset"),
         ("file;label;onset;offset\na.wav;dog;1,200;1300\n", "decimal comma or a thousands separator"),
@@ -167,7 +167,7 @@ def test_stretches_of_a_long_recording_are_clips_of_one_group(write, tmp_path, t
 )
 def test_faulty_lists_are_refused(write, text, cause):
     with pytest.raises(InputError, match=cause):
-        read_labels(write("list.csv", text))
+        load_dataset(write("list.csv", text))
 
 
 def test_written_labels_keep_awkward_text_and_spare_other_lists(scenes):
