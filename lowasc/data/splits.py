@@ -59,7 +59,8 @@ def split_dataset(
     if validation and len(validation) < len(pool):
         train = _apart_from(dataset, [clip for clip in pool if clip.split != "validation"], validation, "validation")
         more, train = _for_absent_classes(train, validation, validation_fraction)
-        origin += f"; validation is given by {dataset.origins.get('split', 'the data')}"
+        given = f"given by {dataset.origins.get('split', 'the data')}"
+        origin = f"all are {given}" if origin.endswith(given) else f"{origin}; validation is {given}"
         split = Split(tuple(train), (*validation, *more), tuple(test), origin=origin)
     else:
         fraction = min(validation_fraction, CALIBRATION_FRACTION) if all_data else validation_fraction
