@@ -65,7 +65,7 @@ def describe(
     print(found.understood, end="\n\n")
     if seconds := found.durations:
         total = f"{seconds.total / 3600:.1f} hours" if seconds.total >= 7200 else f"{seconds.total / 60:.1f} minutes"
-        print(f"Clips last {seconds.shortest:.3g} to {seconds.longest:.3g} s, typically {seconds.typical:g} s: {total}.")
+        print(f"Lengths: {seconds.shortest:.3g} to {seconds.longest:.3g} s, typically {seconds.typical:g} s: {total}.")
     _print_some("Clips of odd length", found.odd_lengths)
     _print_some("Clips that cannot be used", [f"{name} {fault}" for name, fault in found.faults.items()])
     _print_some("Identical files", [" = ".join(files[:4]) for files in found.copies])
