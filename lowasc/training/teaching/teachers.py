@@ -1,5 +1,6 @@
 """Several teachers and some unlabelled recordings, applied to a task."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -47,7 +48,7 @@ def _unlabelled_clips(source: str | Path, split: Split) -> tuple[Clip, ...]:
     check_audio(found, note_lengths=False)
     if any(clip.holds_features != split.train[0].holds_features for clip in found):
         raise InputError(f"{source}: must hold audio or features, as the data set does")
-    held_out = (*split.validation, *split.test)
+    held_out = (*split.validation, *split.spare, *split.test)
     allowed = apart_from(found, held_out, by_group=True)
     if len(allowed) < len(found):
         note(
@@ -67,6 +68,14 @@ def _unlabelled_clips(source: str | Path, split: Split) -> tuple[Clip, ...]:
 class Teachers:
     members: tuple[OpenTeacher, ...]
     unlabelled: tuple[Clip, ...] = ()
+
+    def examples(self, clip_seconds: float) -> int:
+        """About how many examples the unlabelled recordings add. A file of features counts as one."""
+        audio = [clip for clip in self.unlabelled if not clip.holds_features]
+        extra = sum(
+            max(0, math.ceil(seconds / clip_seconds - 1.01)) for seconds in check_audio(audio, note_lengths=False)
+        )
+        return len(self.unlabelled) + extra
 
     def teach(self, task: Task) -> Task:
         """`task` with the teachers' mean probabilities, their lessons, and the unlabelled recordings as training clips.
