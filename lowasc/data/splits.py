@@ -25,6 +25,7 @@ def split_dataset(
     all_data: bool = False,
     subset: str | Path | None = None,
     validation_fraction: float = 0.2,
+    across_devices: bool = True,
     copies: Sequence[Sequence[str]] | None = None,
 ) -> Split:
     """Split the labelled clips, the same way every time.
@@ -33,7 +34,7 @@ def split_dataset(
     `all_data` leaves it empty, and holds out only a twentieth for validation. `subset` is a list (or the name of a 2024
     subset, such as "split5") to which training and validation are restricted.
 
-    Where validation is not given and clips have devices, it holds one out and weighs them as the test part does.
+    With `across_devices`, a validation part that is not given holds a device out, and weighs them as the test does.
     `copies` saves the search for byte-identical files, for a caller that has their paths.
     """
     if not 0 < validation_fraction < 1:
@@ -67,7 +68,7 @@ def split_dataset(
         validation, train = hold_out(pool, fraction)
         origin += f"; validation is {fraction:.0%} of the rest"
         split = Split(tuple(train), tuple(validation), tuple(test), origin=origin)
-        split = split if all_data else _across_devices(split)
+        split = _across_devices(split) if across_devices and not all_data else split
     _check_parts(dataset, split, needs_test=not all_data)
     return split
 

@@ -30,8 +30,8 @@ class EventRules(BaseModel):
     threshold: float = NEVER
     smooth_seconds: float = EventOptions.smooth_seconds
     hold_off_seconds: float = EventOptions.hold_off_seconds
-    gate_db: float | None = Field(None, lt=0)
-    decision_seconds: float | None = Field(None, gt=0)
+    gate_db: float | None = Field(default=None, lt=0)
+    decision_seconds: float | None = Field(default=None, gt=0)
 
     @property
     def options(self) -> EventOptions:
@@ -64,7 +64,8 @@ def smoothed(probabilities: np.ndarray, decisions: int) -> NDArray[np.float32]:
     total = np.zeros(probabilities.shape, np.float32)
     for age in range(decisions):
         total += padded[age : age + len(total)]
-    return total / np.float32(decisions)
+    total /= np.float32(decisions)
+    return total
 
 
 def runs(levels: NDArray[np.float32], threshold: float, held: int) -> Iterator[tuple[int, int]]:

@@ -92,7 +92,7 @@ def set_thresholds(
     if result.extrapolated:
         note(
             f"note: {60 * result.hours:.1f} minutes of audio cannot show {false_alarms:g} false alarms an hour, so the "
-            "thresholds are extrapolated. Hours of --background from where it will listen make them sure"
+            "thresholds are extrapolated and may give many more. Give hours of --background from where it will listen"
         )
     if output is not None:
         result.rules.write(output)
@@ -149,14 +149,18 @@ def thresholds_for(
     apart = held + math.ceil((first.times[0, 1] - first.times[0, 0]) / first.period)
     thresholds, extrapolated = {}, False
     for label in labels:
+        column, sounds = first.classes.index(label), [one.hearing(label, rules) for one in heard]
         own = np.concatenate(
-            [np.any([*one.hearing(label, rules), np.zeros(len(one.timeline.times))], 0) for one in heard]
+            [np.any([*masks, np.zeros(len(level))], 0) for masks, level in zip(sounds, levels, strict=True)]
         )
+        right = [
+            level[mask, column].max(initial=0) for masks, level in zip(sounds, levels, strict=True) for mask in masks
+        ]
         if own.all():
             raise InputError(f"all the audio holds {label}, so none can show a false alarm; give --background")
-        wrong = np.where(own, np.float32(0), np.concatenate(levels)[:, first.classes.index(label)])
+        wrong = np.where(own, np.float32(0), np.concatenate(levels)[:, column])
         allowed = false_alarms / len(labels) * (~own).sum() * first.period / 3600
-        thresholds[label] = _threshold(wrong, allowed, apart=apart, held=held)
+        thresholds[label] = _threshold(wrong, right, allowed, apart=apart, held=held)
         extrapolated |= allowed < 1
     rules = rules.model_copy(update={"thresholds": thresholds, "decision_seconds": first.period})
     hours = sum(len(one.timeline.times) for one in heard) * first.period / 3600
@@ -177,8 +181,11 @@ def count_errors(heard: Sequence[LabelledTimeline], rules: EventRules, label: st
     return ClassThreshold(threshold, clips, missed, false_alarms)
 
 
-def _threshold(wrong: np.ndarray, allowed: float, *, apart: int, held: int) -> float:
-    """The level that new audio like `wrong` should reach `allowed` times, which may be far less than once."""
+def _threshold(wrong: np.ndarray, right: Sequence[float], allowed: float, *, apart: int, held: int) -> float:
+    """The level that new audio like `wrong` should reach `allowed` times, which may be far less than once.
+
+    `right` holds the peaks of the class's own sounds.
+    """
     rest, peaks = wrong.copy(), list[float]()
     while len(peaks) <= max(allowed, _TAIL_PEAKS) and rest[top := int(rest.argmax())] > 0:
         peaks.append(float(rest[top]))
@@ -189,13 +196,20 @@ def _threshold(wrong: np.ndarray, allowed: float, *, apart: int, held: int) -> f
         level = peaks[-1]
     else:
         # Beyond a high level, peaks thin out about exponentially in their log odds.
-        odds = np.log(bounded := np.clip(peaks, 1e-6, 1 - 1e-6)) - np.log1p(-bounded)
+        odds = _log_odds(peaks)
         reach = odds[-1] + (odds[:-1] - odds[-1]).mean() * math.log((len(peaks) - 1) / allowed)
+        if allowed < 1 and right:  # a guess from a few minutes must not make the detector deaf
+            reach = min(reach, (odds[0] + np.median(_log_odds(right))) / 2)
         level = 1 / (1 + math.exp(-reach))
     level = math.ceil(1000 * min(max(level, _LOWEST), _HIGHEST)) / 1000
     while level < 1 and sum(1 for _ in runs(wrong, level, held)) > allowed:
         level = round(level + 0.001, 3)
     return level
+
+
+def _log_odds(probabilities: Sequence[float]) -> np.ndarray:
+    bounded = np.clip(np.array(probabilities, np.float64), 1e-6, 1 - 1e-6)
+    return np.log(bounded / (1 - bounded))
 
 
 def _held_out(model: "Model | Listener", data: str | Path | Dataset, fold: int | None) -> Sequence[Clip]:
@@ -212,10 +226,13 @@ def _held_out(model: "Model | Listener", data: str | Path | Dataset, fold: int |
         }
 
     used, labelled = among("train") | among("test"), [clip for clip in dataset.clips if clip.label]
-    if fresh := [clip for clip in labelled if clip not in used and clip.split != "test"]:
-        return fresh
-    note(
-        f"warning: {model} was in the end trained on its validation clips too, so these will show too few errors. "
-        "Give clips or --background that it never heard"
-    )
-    return list(among("validation")) or split_dataset(dataset, fold=fold).validation
+    fresh = [clip for clip in labelled if clip not in used and clip.split != "test"]
+    if not fresh:
+        raise InputError(f"{dataset.source}: has no clips that {model} was not trained or tested on")
+    members = stored.read_description(Path(model)).members
+    if any(member.training.settings.get("refitted") for member in members) and among("validation") & set(fresh):
+        note(
+            f"warning: {model} ended its training on its validation clips too, so they show too few errors. "
+            "Give new clips, or --background, to be sure"
+        )
+    return fresh

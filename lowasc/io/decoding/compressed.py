@@ -16,7 +16,7 @@ import numpy as np
 import soxr
 
 from lowasc.io.decoding.audio_file import AudioFile, as_floats
-from lowasc.io.decoding.survey import Survey, audio_packets, decode, ffmpeg_faults, open_stream, survey
+from lowasc.io.decoding.survey import PacketIndex, audio_packets, decode, ffmpeg_faults, open_stream, survey
 from lowasc.io.decoding.wav_header import UnusableAudioError
 
 _KEPT_BLOCKS = 64  # the next window may overlap these
@@ -27,7 +27,7 @@ _threads = threading.local()
 
 @dataclass(frozen=True, eq=False)
 class CompressedFile(AudioFile):
-    survey: Survey
+    survey: PacketIndex
     to_the_end: bool
 
     def read(self, first: int, count: int) -> np.ndarray:
@@ -134,7 +134,7 @@ class _Cursor:
         return np.pad(block, ((0, 0), (0, missing))) if missing > 0 else block[:, :length]
 
 
-def _as_arrays(frames: list[av.AudioFrame], found: Survey) -> Iterator[np.ndarray]:
+def _as_arrays(frames: list[av.AudioFrame], found: PacketIndex) -> Iterator[np.ndarray]:
     """Runs of frames as (channels, frames), in the rate and channels with which the file starts."""
     for (rate, channels), run in groupby(frames, lambda frame: (frame.sample_rate, frame.layout.nb_channels)):
         queue = av.AudioFifo()  # one conversion for the run takes half the time of one for each frame

@@ -38,7 +38,7 @@ class Mark(NamedTuple):
     position: int | None
 
 
-class Survey(NamedTuple):
+class PacketIndex(NamedTuple):
     rate: int
     channels: int
     frames: int
@@ -116,7 +116,7 @@ def ffmpeg_faults() -> Iterator[None]:
         raise UnusableAudioError(f"is damaged ({error.strerror})") from None
 
 
-def survey(path: str, *, to_the_end: bool) -> Survey:
+def survey(path: str, *, to_the_end: bool) -> PacketIndex:
     for decode_all in (False, True):
         container, stream = open_stream(path, to_the_end=to_the_end)
         with container, ffmpeg_faults():
@@ -127,7 +127,7 @@ def survey(path: str, *, to_the_end: bool) -> Survey:
     raise AssertionError("a survey that decodes everything is never given up")
 
 
-def _walk(path: str, container: InputContainer, stream: av.AudioStream, *, counted: bool) -> Survey | None:
+def _walk(path: str, container: InputContainer, stream: av.AudioStream, *, counted: bool) -> PacketIndex | None:
     """None if the file proves to be a chain of streams, whose packets cannot be `counted`."""
     rate, channels, tick = stream.codec_context.sample_rate, stream.codec_context.channels, float(stream.time_base or 0)
     if not rate or not channels:
@@ -167,7 +167,7 @@ def _walk(path: str, container: InputContainer, stream: av.AudioStream, *, count
         frames += correction if place or number <= 2 * _EDGE_PACKETS else 0  # the first only primes the decoder
     _check_end(path, container, stream, marks, packets=number, last_second=(end or 0) * tick)
     marks[1:] = [mark for mark in marks[1:] if mark.frame < frames - BLOCK_FRAMES / 2]
-    return Survey(rate, channels, round(frames), marks, seekable, _recorded_rate(stream) or rate)
+    return PacketIndex(rate, channels, round(frames), marks, seekable, _recorded_rate(stream) or rate)
 
 
 def _check_end(
