@@ -1,15 +1,20 @@
 """lowasc train"""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
+from lowasc.cli.columns import GroupColumn, LabelColumn, SplitColumn
 from lowasc.cli.printing import JsonFlag, print_json
+from lowasc.errors import InputError
 from lowasc.options import Precision
 
 app = typer.Typer()
+
+_MOST_RUNS = 1000
 
 
 @app.command()
@@ -18,20 +23,29 @@ def train(
     output: Annotated[Path, Option("--output", "-o", help="The system's folder.")],
     model: Annotated[
         str | None,
-        Option(help="A model or preset: baseline, mobile, ding-7, gmm:components=8.", show_default="student"),
+        Option(
+            help="A model or preset: scenes, ding-7, gmm:components=8, FILE.py:NAME.", show_default="to suit the data"
+        ),
     ] = None,
     features: Annotated[str | None, Option(help="The front end, such as logmel134 or mfcc.")] = None,
-    fold: Annotated[int | None, Option(help="The fold to test on.")] = None,
+    fold: Annotated[str | None, Option(help="The fold to test on; several, as in 1,3; or all.")] = None,
     all_data: Annotated[bool, Option("--all-data", help="A final entry: train on every labelled clip.")] = False,
     subset: Annotated[Path | None, Option(help="A list of the clips to train on.")] = None,
     device: Annotated[str | None, Option(help="Use only this recording device's clips.")] = None,
     validation_fraction: Annotated[float, Option(help="The share held out for validation.")] = 0.2,
     refit: Annotated[bool, Option("--refit", help="Then train again, with the validation clips added.")] = False,
     epochs: int | None = None,
+    minutes: Annotated[float | None, Option(help="A limit on the time.")] = None,
     settings: Annotated[list[str] | None, Option("--set", help="A training setting, such as mixup=0.3.")] = None,
-    seed: int = 0,
-    teacher: Annotated[Path | None, Option(help="A system, fusion or table of predictions to learn from.")] = None,
-    start_from: Annotated[Path | None, Option(help="A trained network to tune further.")] = None,
+    seed: Annotated[str, Option("--seed", "--seeds", help="A seed, or several, as in 0,1,2 or 0-2.")] = "0",
+    teacher: Annotated[
+        list[str] | None,
+        Option(help="A system, table, array, .onnx, .tflite, FILE.py:NAME or hub model. Repeat it to average several."),
+    ] = None,
+    unlabelled: Annotated[Path | None, Option(help="Recordings without labels, for the teacher to label.")] = None,
+    start_from: Annotated[
+        str | None, Option(help="A trained network or shipped model to tune further; other classes get a new head.")
+    ] = None,
     rules: Annotated[str | None, Option(help="dcase2020 to dcase2025, or none.", show_default="dcase2021")] = None,
     max_bytes: Annotated[int | None, Option(help="Your own limit on the size.")] = None,
     max_macs: Annotated[int | None, Option(help="Your own limit on the MACs of one clip.")] = None,
@@ -40,6 +54,10 @@ def train(
     clock: Annotated[float | None, Option(help="MHz of a Cortex-M4 that must keep up with the audio.", min=0.1)] = None,
     flash: Annotated[int | None, Option(help="Bytes of flash for the firmware.", min=1)] = None,
     ram: Annotated[int | None, Option(help="Bytes of RAM for the firmware.", min=1)] = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    tensorboard: Annotated[Path | None, Option(help="A folder for TensorBoard's events.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a classifier within a budget. After an interruption, the same command resumes."""
@@ -49,11 +67,9 @@ def train(
     from lowasc.rules import rules_with_limits
 
     limits = {"limit_bytes": max_bytes, "limit_macs": max_macs}
-    result = training.train(
-        data,
+    options: dict[str, Any] = dict(  # noqa: C408 (they are keywords)
         model=model,
         features=features,
-        fold=fold,
         all_data=all_data,
         subset=subset,
         device=device,
@@ -61,23 +77,41 @@ def train(
         refit=refit,
         epochs=epochs,
         settings=read_options(*settings or ()),
-        seed=seed,
-        teacher=teacher,
+        minutes=minutes,
+        teacher=teacher or None,
+        unlabelled=unlabelled,
         start_from=start_from,
         rules=rules_with_limits(rules, **limits) if max_bytes is not None or max_macs is not None else rules,
         precision=precision,
         prune=prune,
         board=Board(clock, flash, ram) if clock or flash or ram else None,
+        label_column=label_column,
+        group_column=group_column,
+        split_column=split_column,
+        tensorboard=tensorboard,
         output=output,
     )
-    verdict = result.verdict
+    seeds, result = _numbers(seed, "--seed"), None
+    if fold is not None and fold.strip().lower() == "all":
+        result = training.train_series(data, folds="all", seeds=seeds, **options)
+    elif len(folds := [None] if fold is None else _numbers(fold, "--fold")) * len(seeds) > 1:
+        result = training.train_series(data, folds=folds, seeds=seeds, **options)
+    outcome = result or training.train(data, fold=folds[0], seed=seeds[0], **options)
     if as_json:
-        print_json(result.as_json())
+        print_json(outcome.as_json())
     else:
-        for part, scores in (("Validation", result.validation), ("Test", result.test)):
-            if scores:
-                print(f"{part}: accuracy {scores.accuracy:.1%}, log loss {scores.log_loss:.3f}")
-        print(f"Size: {verdict.size_bytes:,} B in {result.system.precision}, {verdict.explain()}")
-        print(f"Saved {output}")
-    if verdict.within_budget is False and verdict.rules == result.plan.rules.name:
+        print(f"{outcome}\nSaved {output}")
+    if outcome.over_budget:
         raise typer.Exit(1)
+
+
+def _numbers(text: str, option: str) -> list[int]:
+    """Read `3`, `0,1,2` or `0-2`."""
+    numbers: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= _MOST_RUNS:
+            raise InputError(f"{option} {text}: give a number that is not negative, a list as 0,1,2 or a range as 0-2")
+        numbers += span
+    return numbers

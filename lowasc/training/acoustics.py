@@ -53,13 +53,14 @@ def reverberate(powers: Tensor, frame_seconds: float) -> Tensor:
     return functional.conv2d(by_band[None], response[:, None, None], groups=clips).view(powers.shape)
 
 
-def add_sounds(powers: Tensor, others: Tensor, own: Tensor) -> Tensor:
+def add_sounds(powers: Tensor, own: Tensor, others: Tensor | None = None) -> Tensor:
     """Between-class learning (Tokozume and others, 2018): match the two clips' loudest frames, then add powers.
 
-    `own` is each clip's share of the amplitude.
+    `own` is each clip's share of the amplitude. Without `others`, each clip gets the one before it.
     """
-    own = own[:, None, None, None]
-    return torch.addcmul(own.square() * powers, (1 - own).square() * _loudest(powers) / _loudest(others), others)
+    own, loudest = own[:, None, None, None], _loudest(powers)
+    others, theirs = (powers.roll(1, 0), loudest.roll(1, 0)) if others is None else (others, _loudest(others))
+    return torch.addcmul(own.square() * powers, (1 - own).square() * loudest / theirs, others)
 
 
 def _loudest(powers: Tensor) -> Tensor:

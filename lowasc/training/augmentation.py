@@ -1,29 +1,19 @@
 """Augmentation, on cached features: each change to the sound is made through its effect on them."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Beta
-from torch.nn import functional
 
-from lowasc.data import find_clips
-from lowasc.features import FrontEnd
-from lowasc.io.audio import read_audio
-from lowasc.training import acoustics
+from lowasc.training import acoustics, microphones
+from lowasc.training.acoustics import signed, uniform
+from lowasc.training.drawing import frame_weights
 from lowasc.training.task import Task
 
 _CROP_MARGIN = 0.1  # share of a crop, at each end, in which the frame that it was drawn for never lies
 _RECORDER = "a"  # TAU's studio recorder: the other devices have a microphone's response in them already
-
-
-def device_responses(folder: Path, front_end: FrontEnd) -> np.ndarray:
-    """What each impulse response in `folder` adds to the features: (responses, channels, bands)."""
-    waveforms = (
-        read_audio(clip.path, sample_rate=front_end.sample_rate, mono=True)[0] for clip in find_clips([folder])
-    )
-    return np.stack([front_end.frequency_response(waveform) for waveform in waveforms])
 
 
 class Augmenter:
@@ -40,29 +30,23 @@ class Augmenter:
         self._by_class = [np.flatnonzero(task.train.targets == target) for target in range(len(task.classes))]
         self._mean = self._tensor(task.normalisation.mean)[..., None]
         self._deviation = self._tensor(task.normalisation.deviation)[..., None]
-        self._responses = None
-        if task.schedule.impulse_responses:
-            self._responses = self._tensor(device_responses(task.schedule.impulse_responses, front_end))
-            devices = np.array([str(clip.device).lower() == _RECORDER for clip in task.train.clips])
-            self._takes_response = devices if devices.any() else ~devices
+        self._responses, self._response_share = microphones.for_training(task.schedule, front_end)
+        recorder = np.array([str(clip.device).lower() == _RECORDER for clip in task.train.clips])
+        self._takes_response = recorder if recorder.any() else ~recorder
 
     def __call__(self, indices: np.ndarray, frames: int | None = None) -> tuple[Tensor, Tensor, Tensor | None]:
         """Normalised features, their targets as probabilities, and the teacher's softened probabilities if any.
 
         With `frames`, each clip is cropped to so many.
         """
-        task, schedule = self._task, self._schedule
-        features = self._recordings(indices, frames)
-        targets = functional.one_hot(self._tensor(task.train.targets[indices]), len(task.classes)).float()
-        teacher = None
-        if task.teacher is not None:
-            teacher = (self._tensor(task.teacher[indices]) / schedule.teacher_temperature).softmax(1)
+        schedule = self._schedule
+        features, targets, teacher = self._examples(indices, frames)
         if schedule.mixstyle and torch.rand(()) < schedule.mixstyle:
             features = self._mix_styles(features)
         own = None
         if schedule.mixup:
             own = self._beta(schedule.mixup, len(indices))
-            own = torch.where(self._random(len(own)) < schedule.mixup_share, torch.maximum(own, 1 - own), 1)
+            own = torch.where(uniform(len(own), like=own) < schedule.mixup_share, torch.maximum(own, 1 - own), 1)
             targets = _blend(targets, own)
             teacher = None if teacher is None else _blend(teacher, own)
         if self._energies and schedule.changes_sounds:
@@ -72,38 +56,46 @@ class Augmenter:
         if own is not None and not (self._energies and schedule.mix_sounds):
             features = _blend(features, own)
         if schedule.contrast:
-            factors = (self._signed(len(features), 1, 1, 1) * schedule.contrast).exp()
+            factors = (signed(len(features), 1, 1, 1, like=features) * schedule.contrast).exp()
             features = torch.lerp(features.mean(3, keepdim=True), features, factors)
         return self._mask((features - self._mean) / self._deviation), targets, teacher
 
-    def _recordings(self, indices: np.ndarray, frames: int | None) -> Tensor:
-        features = self._warp_time(self._tensor(self._task.train.features[indices]), frames)
-        if self._responses is None:
-            return features
-        drawn = self._random(len(indices)) < self._schedule.impulse_share
-        responses = self._responses[torch.randint(len(self._responses), (len(indices),))]
-        return features + (responses * (drawn & self._tensor(self._takes_response[indices]))[:, None, None])[..., None]
+    def _examples(self, indices: np.ndarray, frames: int | None) -> tuple[Tensor, Tensor, Tensor | None]:
+        task = self._task
+        rows: Sequence[np.ndarray] | np.ndarray = [task.train.row(index) for index in indices]
+        targets = np.eye(len(task.classes), dtype=np.float32)[task.train.targets[indices]]
+        teacher = None if task.teacher is None else task.teacher[indices]
+        if task.lessons and teacher is not None:
+            rows, targets, teacher = task.lessons.swap(indices, np.stack(list(rows)), targets, teacher)
+        softened = None if teacher is None else (self._tensor(teacher) / self._schedule.teacher_temperature).softmax(1)
+        return self._recordings(rows, indices, frames), self._tensor(targets), softened
 
-    def _warp_time(self, features: Tensor, frames: int | None) -> Tensor:
+    def _recordings(self, rows: Sequence[np.ndarray] | np.ndarray, indices: np.ndarray, frames: int | None) -> Tensor:
+        features = self._warp_time(rows, frames)
+        if self._responses is not None:
+            chosen = _some(len(indices), self._response_share)
+            chosen = chosen[self._takes_response[indices[chosen]]]
+            responses = self._responses[torch.randint(len(self._responses), (len(chosen),)).numpy()]
+            features[chosen] = microphones.heard_through(features[chosen], responses, self._task.front_end)
+        return self._tensor(features)
+
+    def _warp_time(self, rows: Sequence[np.ndarray] | np.ndarray, frames: int | None) -> np.ndarray:
         """Roll or crop each clip, and change its speed, wrapping around at the ends."""
-        schedule, clips, whole = self._schedule, len(features), features.shape[3]
+        schedule, clips, whole = self._schedule, len(rows), rows[0].shape[-1]
         frames = frames or whole
         if frames == whole and not (schedule.roll or schedule.stretch):
-            return features
-        speed = (self._signed(clips, 1) * schedule.stretch).exp()
+            return np.stack(list(rows))
+        place, speed = torch.rand(2, clips, 1)
+        speed = ((2 * speed - 1) * schedule.stretch).exp()
         if frames == whole:
-            start = self._signed(clips, 1) * schedule.roll * whole
+            start = (2 * place - 1) * schedule.roll * whole
+        elif schedule.favour_loud:
+            weights = torch.from_numpy(np.stack([frame_weights(row, self._task.front_end) for row in rows]))
+            start = torch.multinomial(weights, 1) - (_CROP_MARGIN + (1 - 2 * _CROP_MARGIN) * place) * frames * speed
         else:
-            lead = _CROP_MARGIN + (1 - 2 * _CROP_MARGIN) * self._random(clips, 1)
-            start = self._loud_frames(features) - lead * frames * speed
-        source = (torch.arange(frames, device=self._device) * speed + start).round().long() % whole
-        return features.gather(3, source[:, None, None].expand(*features.shape[:3], frames))
-
-    def _loud_frames(self, features: Tensor) -> Tensor:
-        """A frame of each clip, drawn by its amplitude where that is known, so that a crop seldom misses a bark."""
-        peaks = features[:, 0].amax(1).cpu() / self._task.front_end.power
-        weights = peaks.softmax(1) if self._spectral else torch.ones_like(peaks)
-        return torch.multinomial(weights, 1).to(self._device)
+            start = place * (whole - frames * speed)
+        sources = ((torch.arange(frames) * speed + start).round().long() % whole).numpy()
+        return np.stack([row.take(source, axis=-1) for row, source in zip(rows, sources, strict=True)])
 
     def _mix_styles(self, features: Tensor) -> Tensor:
         """Freq-MixStyle: blend each band's mean and deviation over time with another clip's."""
@@ -117,19 +109,22 @@ class Augmenter:
         schedule, front_end = self._schedule, self._task.front_end
         powers = self._recoloured_powers(features)
         if len(chosen := _some(len(indices), schedule.same_class_share)):
-            partners = self._recoloured_powers(self._recordings(self._classmates(indices[chosen]), powers.shape[3]))
-            powers[chosen] = acoustics.add_sounds(powers[chosen], partners, 1 - self._random(len(chosen)) / 2)
+            classmates = self._classmates(indices[chosen])
+            rows = [self._task.train.row(index) for index in classmates]
+            partners = self._recoloured_powers(self._recordings(rows, classmates, powers.shape[3]))
+            powers[chosen] = acoustics.add_sounds(powers[chosen], 1 - uniform(len(chosen), like=powers) / 2, partners)
         if len(chosen := _some(len(indices), schedule.reverberation_share)):
             powers[chosen] = acoustics.reverberate(powers[chosen], front_end.hop / front_end.sample_rate)
         if own is not None:
-            powers = acoustics.add_sounds(powers, powers.roll(1, 0), own)
-        return (powers.sqrt_() if front_end.power == 1 else powers).add_(front_end.log_offset).log_()
+            powers = acoustics.add_sounds(powers, own)
+        levels = powers.sqrt_() if front_end.power == 1 else powers
+        return levels.add_(front_end.log_offset).log_().mul_(front_end.log_scale)
 
     def _recoloured_powers(self, features: Tensor) -> Tensor:
         schedule, front_end = self._schedule, self._task.front_end
-        levels = self._shift_bands(features.exp().sub_(front_end.log_offset).clamp_(min=0))
+        levels = self._shift_bands((features / front_end.log_scale).exp_().sub_(front_end.log_offset).clamp_(min=0))
         decibels = acoustics.equaliser_db(levels, schedule.equaliser_db, schedule.equaliser_points)
-        decibels += self._signed(len(levels), 1, 1) * schedule.gain_db
+        decibels += signed(len(levels), 1, 1, like=levels) * schedule.gain_db
         if schedule.band_limit_share:
             decibels += acoustics.band_limit_db(levels, schedule.band_limit_share)
         return (levels.square_() if front_end.power == 1 else levels).mul_((10 ** (decibels / 10))[..., None])
@@ -144,7 +139,7 @@ class Augmenter:
         if not self._schedule.band_shift:
             return features
         count = features.shape[2]
-        shift = self._signed(len(features), 1, 1, 1) * self._schedule.band_shift * count
+        shift = signed(len(features), 1, 1, 1, like=features) * self._schedule.band_shift * count
         source = torch.arange(count + 1, device=self._device)[:, None] + shift.floor().long()
         moved = features.gather(2, source.clamp(0, count - 1).expand(-1, features.shape[1], -1, features.shape[3]))
         return torch.lerp(moved[:, :, :-1], moved[:, :, 1:], shift - shift.floor())
@@ -155,19 +150,13 @@ class Augmenter:
         for axis, share in ((2, self._schedule.band_mask), (3, self._schedule.time_mask)):
             if share:
                 size = features.shape[axis]
-                distance = (torch.arange(size, device=self._device) / size - self._random(clips, 1)).abs()
-                kept = distance > self._random(clips, 1) * share / 2
+                distance = (torch.arange(size, device=self._device) / size - uniform(clips, 1, like=features)).abs()
+                kept = distance > uniform(clips, 1, like=features) * share / 2
                 features = features * (kept[:, None, :, None] if axis == 2 else kept[:, None, None])
         return features
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self._device)
-
-    def _random(self, *shape: int) -> Tensor:
-        return acoustics.uniform(*shape, like=self._mean)
-
-    def _signed(self, *shape: int) -> Tensor:
-        return acoustics.signed(*shape, like=self._mean)
 
     def _beta(self, alpha: float, count: int) -> Tensor:
         return Beta(alpha, alpha).sample((count,)).to(self._device)

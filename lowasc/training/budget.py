@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -17,7 +18,8 @@ from lowasc.rules import Rules
 from lowasc.system import Member, Samples, System
 from lowasc.training.pruning import prunable_weights
 
-_MOBILE_WIDTHS = range(8, 129, 4)
+# Our own networks only narrow: beyond their usual width they train longer, and gained nothing.
+_WIDTHS: dict[str, Sequence[int]] = {"mobile": range(8, 129, 4), "compact": range(2, 17, 2), "sliding": range(2, 17, 2)}
 _WEIGHT_BYTES = {"float32": 4, "float16": 2, "int8": 1, "int16x8": 1}
 _MOST_PRUNED = 0.98
 
@@ -78,18 +80,23 @@ def _meet_rules(candidate: Candidate, system: System, name: str, *, prune: bool)
     raise CheckError(f"{name} in {precision} is {verdict.explain()}\n  ({remedy}--rules none trains it regardless)")
 
 
-def widest_mobile(candidate: Candidate) -> ModelSpec:
-    """The widest mobile network that fits, or the narrowest if none does. Without any limit, the published width."""
-    rules = candidate.rules
+def with_fitting_width(candidate: Candidate) -> Candidate:
+    """Where no width is named, the widest that fits, or the narrowest if none does. Without a limit, the usual one."""
+    rules, widths = candidate.rules, _WIDTHS.get(candidate.model.kind)
+    if not widths or "width" in candidate.model.options:
+        return candidate
     if not (rules.limit_bytes or rules.limit_macs or candidate.board):
-        return candidate.model
+        return candidate
+
+    def of_width(width: int) -> Candidate:
+        return replace(candidate, model=candidate.model.with_options(width=width))
 
     def too_wide(width: int) -> bool:
         try:
-            meet_budget(replace(candidate, model=candidate.model.with_options(width=width)), "mobile")
+            meet_budget(of_width(width), "")
         except CheckError:
             return True
         return False
 
-    fitting = bisect_left(_MOBILE_WIDTHS, True, key=too_wide)
-    return candidate.model.with_options(width=_MOBILE_WIDTHS[max(fitting - 1, 0)])
+    fitting = bisect_left(widths, True, key=too_wide) if too_wide(widths[-1]) else len(widths)
+    return of_width(widths[max(fitting - 1, 0)])

@@ -1,20 +1,27 @@
 """Fitting any kind of classifier, and making a calibrated system of it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from importlib import import_module
 from typing import cast
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import minimize_scalar
 
+from lowasc.calibration import fit_temperature
+from lowasc.combine import softmax
 from lowasc.data import Clip
+from lowasc.metrics import macro_log_loss
 from lowasc.models import ModelSpec
-from lowasc.models.base import logits_in_batches
+from lowasc.models.base import Classifier, logits_in_batches
 from lowasc.options import Precision
 from lowasc.predictions import Predictions
 from lowasc.system import Member, Samples, System
 from lowasc.system_format import Part, TrainingRecord
-from lowasc.training.calibration import fit_temperature
+from lowasc.training import microphones
 from lowasc.training.loop import fit_network, new_network
 from lowasc.training.task import Fitted, Labelled, Task, sample_indices
 
@@ -26,6 +33,7 @@ FITTERS = {
     "fcnn": ("dsm", "fit_fcnn"),
     "segment": ("dsm", "fit_segment_model"),
 }
+_SHARPEST = 3  # the most by which judging clips may lower the temperature that their windows give
 
 
 def is_network(model: ModelSpec) -> bool:
@@ -41,6 +49,31 @@ def fit(model: ModelSpec, task: Task, *, zeros: int = 0) -> Fitted:
     return Fitted(model, network, fit_network(network, task, zeros=zeros))
 
 
+def go_on(fitted: Fitted, task: Task, *, zeros: int = 0) -> Fitted:
+    """A copy of a network, trained further. Its history follows on from the first."""
+    network = deepcopy(fitted.classifier)
+    history = fit_network(network, task, zeros=zeros)
+    later = (epoch.model_copy(update={"epoch": len(fitted.history) + epoch.epoch}) for epoch in history)
+    return Fitted(fitted.model, network, (*fitted.history, *later))
+
+
+def validation_logits(classifier: Classifier, task: Task) -> tuple[NDArray[np.float32], float]:
+    """Each validation clip's calibrated logits, and the temperature that made them so."""
+    validation = task.validation
+    logits = logits_in_batches(classifier, validation.features, task.normalisation.apply)
+    temperature = fit_temperature(logits, validation.targets)
+    if len(validation.sources) < len(logits):
+        # A window that misses the event says nothing of its clip's class, so clips are judged and not windows.
+        def loss(log_temperature: float) -> float:
+            return macro_log_loss(
+                softmax(validation.pool(logits / math.exp(log_temperature))), validation.source_targets
+            )
+
+        bounds = (math.log(temperature / _SHARPEST), math.log(temperature))
+        temperature = math.exp(minimize_scalar(loss, bounds=bounds, method="bounded").x)
+    return validation.pool(logits / temperature), temperature
+
+
 def calibrated_system(
     fitted: Fitted,
     task: Task,
@@ -49,6 +82,7 @@ def calibrated_system(
     name: str = "",
     precision: Precision = "float16",
     refitted: Fitted | None = None,
+    seconds: Mapping[Clip, float] | None = None,
 ) -> System:
     """Calibrate on the validation clips, which scales the classifier in place, and predict the test clips.
 
@@ -56,28 +90,38 @@ def calibrated_system(
     """
     if fitted.model.options.get("output") == "coarse":
         task, test = _relabelled(task, test, cast(list[str], fitted.model.options["groups"]))
+        seconds = None
     validation = task.validation
-    logits = logits_in_batches(fitted.classifier, validation.features, task.normalisation.apply)
-    temperature = fit_temperature(logits, validation.targets)
+    logits, temperature = validation_logits(fitted.classifier, task)
     shipped = refitted or fitted
     shipped.classifier.scale_logits(1 / temperature)
-    tested = Labelled.of(test, task.classes, task.front_end) if test else None
+    tested = Labelled.of(test, task.classes, task.front_end, seconds) if test else None
     held_out = tested if refitted and tested else validation
-    samples = Samples(*(part.features[sample_indices(part)] for part in (task.train, held_out)))
+    samples = Samples(_calibration(task), held_out.features[sample_indices(held_out)])
     settings = task.schedule.model_dump(mode="json", exclude={"impulse_responses"})
     settings |= {"seed": task.seed, "distilled": task.teacher is not None, "refitted": refitted is not None}
-    record = TrainingRecord(name=name, settings=settings, temperature=temperature, history=fitted.history)
+    record = TrainingRecord(name=name, settings=settings, temperature=temperature, history=shipped.history)
     member = Member(task.front_end, task.normalisation, shipped.model, shipped.classifier, samples, record)
-    tables: dict[Part, Predictions] = {"validation": _table(validation, task, logits / temperature)}
+    tables: dict[Part, Predictions] = {"validation": _table(validation, task, logits)}
     if tested:
-        tables["test"] = _table(tested, task, member.logits(tested.features))
+        tables["test"] = _table(tested, task, tested.pool(member.logits(tested.features)))
     member.classifier.cpu()
     clips: dict[Part, tuple[Clip, ...]] = {
-        "train": task.train.clips,
-        "validation": validation.clips,
+        "train": task.train.sources,
+        "validation": validation.sources,
         "test": tuple(test),
     }
     return System(task.classes, (member,), precision=precision, clips=clips, tables=tables)
+
+
+def _calibration(task: Task) -> NDArray[np.float32]:
+    """Training clips to set int8's ranges by. Some pass microphones, whose colours would otherwise be clipped."""
+    features = task.train.features[sample_indices(task.train)]
+    responses, _ = microphones.for_training(task.schedule, task.front_end)
+    if responses is not None:
+        drawn = responses[np.arange(len(features[::2])) % len(responses)]
+        features[::2] = microphones.heard_through(features[::2], drawn, task.front_end)
+    return features
 
 
 def _relabelled(task: Task, test: Sequence[Clip], groups: Sequence[str]) -> tuple[Task, list[Clip]]:
@@ -88,10 +132,10 @@ def _relabelled(task: Task, test: Sequence[Clip], groups: Sequence[str]) -> tupl
         return [replace(clip, label=group_of[str(clip.label)]) for clip in clips]
 
     train, validation = (
-        Labelled.of(regroup(part.clips), classes, task.front_end) for part in (task.train, task.validation)
+        Labelled.of(regroup(part.sources), classes, task.front_end) for part in (task.train, task.validation)
     )
     return replace(task, classes=classes, train=train, validation=validation), regroup(test)
 
 
 def _table(part: Labelled, task: Task, logits: ArrayLike) -> Predictions:
-    return Predictions.from_logits([clip.name for clip in part.clips], task.classes, logits)
+    return Predictions.from_logits([clip.name for clip in part.sources], task.classes, logits)

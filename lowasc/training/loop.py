@@ -1,29 +1,35 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
 from torch.nn import functional
 
+from lowasc.combine import softmax
 from lowasc.errors import InputError
+from lowasc.features import FrontEnd
 from lowasc.metrics import macro_accuracy, macro_log_loss
 from lowasc.models import ModelSpec, build_classifier
 from lowasc.models.base import Classifier, channels_last, logits_in_batches
-from lowasc.progress import note, progress_bar
+from lowasc.progress import note
 from lowasc.system_format import Epoch
 from lowasc.training.augmentation import Augmenter
-from lowasc.training.checkpoint import Checkpoint
+from lowasc.training.checkpoint import Checkpoint, Groups
+from lowasc.training.drawing import draw_epoch, example_chances
 from lowasc.training.optimiser import Optimiser
+from lowasc.training.processor import has_bfloat16, training_device, training_state
 from lowasc.training.pruning import Pruner
 from lowasc.training.quantisation import round_weights, rounded_activations, rounded_weights
 from lowasc.training.task import Task, sample_indices
+from lowasc.training.watching import watching
 
-_VALIDATIONS = 25  # points of the validation curve; every epoch is scored where the best one is kept
+_VALIDATIONS = 25  # points of the validation curve, at most; every epoch is scored where the best one is kept
+_VALIDATED_SHARE = 0.15  # of the frames that training hears: scoring more would cost over a twentieth of its time
 _WATCHED_FROM = 0.25  # share of the epochs, as in the official baseline
 _STEPS_BETWEEN_CUTS = 20
 
@@ -40,29 +46,25 @@ def fit_network(network: Classifier, task: Task, *, zeros: int = 0) -> tuple[Epo
 
     An interrupted call resumes from its checkpoint, and ends with the weights that it would have had anyway.
     """
-    schedule = task.schedule
+    schedule, device = task.schedule, training_device()
     checkpoint = Checkpoint(network, task, zeros)
     history, saved = checkpoint.load()
-    network.to("cuda" if torch.cuda.is_available() else "cpu").to(memory_format=torch.channels_last)
+    network.to(device).to(memory_format=torch.channels_last)
     run = _Run(network, task, zeros)
     best = saved.get("best", {})
-
-    def state() -> dict[str, dict[str, Tensor]]:
-        return {"network": network.state_dict(), "optimiser": run.optimiser.state, "best": best}
-
     if history:
         note(f"Resuming after epoch {len(history)} of {schedule.epochs}.")
-        network.load_state_dict(saved["network"])
-        run.optimiser.restore(saved["optimiser"])
-    with progress_bar("Training", schedule.epochs * run.steps) as advance, torch.random.fork_rng(), _cpu_settings():
-        advance(len(history) * run.steps)
-        for epoch in range(len(history), schedule.epochs):
-            history.append(_scored(network, task, epoch, run.epoch(epoch, advance)))
-            if schedule.keep == "best-accuracy" and _is_best(history, task, pruned=zeros > 0):
+        run.restore(saved)
+    with watching(task) as watcher, training_state(device):
+        watcher.advance(run.progress)
+        while run.progress < 1:
+            history.append(run.scored(len(history), run.epoch(len(history), watcher.advance)))
+            watcher.finished(history[-1])
+            if schedule.keep == "best-accuracy" and run.is_best(history[-1]):
                 best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
             if checkpoint.due():
-                checkpoint.save(history, state())
-    checkpoint.finish(history, state())
+                checkpoint.save(history, run.state | {"best": best})
+    checkpoint.finish(history, run.state | {"best": best})
     if best:
         network.load_state_dict(best)
     if schedule.quantised_epochs:
@@ -71,54 +73,142 @@ def fit_network(network: Classifier, task: Task, *, zeros: int = 0) -> tuple[Epo
     return tuple(history)
 
 
+def steps_an_epoch(examples: int, batch_size: int) -> int:
+    """Batches are of nearly equal size: a last one of a clip or two would upset batch norm."""
+    return max(1, round(examples / batch_size))
+
+
+def crop_frames(front_end: FrontEnd, seconds: float | None) -> int | None:
+    """The length of the crops to train on, or None where clips are no longer than that."""
+    if seconds is None or seconds >= front_end.shape[2] * front_end.hop / front_end.sample_rate:
+        return None
+    return math.ceil(seconds * front_end.sample_rate / front_end.hop)
+
+
+def takes_frames(network: Classifier, front_end: FrontEnd, frames: int) -> bool:
+    try:
+        logits_in_batches(network, np.zeros((1, *front_end.shape[:2], frames), np.float32))
+    except RuntimeError:
+        return False
+    return True
+
+
 class _Run:
+    """A place in the schedule, counted in its steps. To meet a deadline, the place runs ahead of the steps taken."""
+
     def __init__(self, network: Classifier, task: Task, zeros: int) -> None:
-        self._network, self._task = network, task
+        self._network, self._task, schedule = network, task, task.schedule
         self._device = next(network.parameters()).device
         self._augment = Augmenter(task, self._device)
+        self._chances = example_chances(task)
         self._pruner = Pruner(network, zeros)
-        self._crop_frames = _crop_frames(network, task)
-        self.optimiser = Optimiser(network, task.schedule)
-        # Batches of nearly equal size: a last one of a clip or two would upset batch norm.
-        self.steps = max(1, round(len(task.train.targets) / task.schedule.batch_size))
+        self._crop_frames = crop_frames(task.front_end, schedule.crop_seconds)
+        if self._crop_frames and not takes_frames(network, task.front_end, self._crop_frames):
+            raise InputError(
+                f"this network cannot take {self._crop_frames} frames instead of {task.front_end.shape[2]}; raise "
+                f"crop_seconds ({schedule.crop_seconds:g}), to {task.front_end.clip_seconds + 1:g} for whole clips"
+            )
+        self._optimiser = Optimiser(network, schedule)
+        self._steps = steps_an_epoch(len(task.train.targets), schedule.batch_size)
+        self._place, self._end = 0.0, schedule.epochs * self._steps
+        self._quantised_from = max(schedule.epochs - schedule.quantised_epochs, 0) * self._steps
+        self._whole_from = math.ceil(schedule.epochs * (1 - schedule.uncropped_share) - 0.5) * self._steps
+        # The best epoch must be fully pruned and, if asked, quantised.
+        self._kept_from = math.ceil(schedule.epochs * (Pruner.END if zeros else _WATCHED_FROM)) * self._steps
+        if schedule.quantised_epochs:
+            self._kept_from = max(self._kept_from, self._quantised_from + 1)
+        self._best_accuracy = 0.0
+        self._clock = time.monotonic()
 
-    def epoch(self, epoch: int, advance: Callable[[int], None]) -> float:
-        """Train for one epoch, and return its mean loss."""
-        task, network, schedule = self._task, self._network, self._task.schedule
+    @property
+    def progress(self) -> float:
+        return self._place / self._end
+
+    @property
+    def state(self) -> Groups:
+        counts = torch.tensor([self._place, self._best_accuracy], dtype=torch.float64)
+        return {"network": self._network.state_dict(), "optimiser": self._optimiser.state, "run": {"counts": counts}}
+
+    def restore(self, state: Groups) -> None:
+        self._network.load_state_dict(state["network"])
+        self._optimiser.restore(state["optimiser"])
+        self._place, self._best_accuracy = state["run"]["counts"].tolist()
+
+    def epoch(self, epoch: int, advance: Callable[[float], None]) -> float:
+        """Train for one epoch, or until the schedule's next phase, and return the mean loss."""
+        task, network = self._task, self._network
         # Seeding each epoch afresh spares the checkpoint the generators' states.
         random = np.random.default_rng((task.seed, epoch))
         torch.manual_seed(random.integers(2**62))
-        quantised = epoch >= schedule.epochs - schedule.quantised_epochs
-        frames = self._crop_frames if epoch + 0.5 < schedule.epochs * (1 - schedule.uncropped_share) else None
-        total = torch.zeros((), device=self._device)
+        quantised = self._place >= self._quantised_from
+        frames = self._crop_frames if self._place < self._whole_from else None
+        phase_end = min(start for start in (self._whole_from, self._quantised_from, self._end) if start > self._place)
+        losses = []
         network.train()
         with ExitStack() as stack:
             if quantised:
                 calibration = task.normalisation.apply(task.train.features[sample_indices(task.train)])
                 stack.enter_context(rounded_activations(network, torch.as_tensor(calibration, device=self._device)))
-            for step, indices in enumerate(np.array_split(random.permutation(len(task.train.targets)), self.steps)):
-                progress = (epoch + (step + 0.5) / self.steps) / schedule.epochs
+            for step, indices in enumerate(np.array_split(draw_epoch(self._chances, random), self._steps)):
+                before, progress = self.progress, min((self._place + 0.5) / self._end, 1)
                 if step % _STEPS_BETWEEN_CUTS == 0:
                     self._pruner.cut(progress)
                 with rounded_weights(network) if quantised else nullcontext():
                     loss = self._loss(indices, frames, reduced_precision=not quantised)
                     loss.backward()
-                self.optimiser.step(progress)
+                self._optimiser.step(progress)
                 self._pruner.hold()
-                total += loss.detach()
-                advance(1)
-        self._pruner.cut((epoch + 1) / schedule.epochs)
-        if not math.isfinite(total.item()):
+                losses.append(loss.detach())
+                self._place = min(self._place + self._stride(), phase_end)
+                advance(self.progress - before)
+                if self._place == phase_end:
+                    break
+        self._pruner.cut(self.progress)
+        if not math.isfinite(mean := torch.stack(losses).mean().item()):
             raise InputError(
-                f"training diverged in epoch {epoch + 1}; lower the learning_rate ({schedule.learning_rate})"
+                f"training diverged in epoch {epoch + 1}; lower the learning_rate ({task.schedule.learning_rate})"
             )
-        return total.item() / self.steps
+        return mean
+
+    def scored(self, epoch: int, loss: float) -> Epoch:
+        task, validation = self._task, self._task.validation
+        if not len(validation.targets) or not (self.progress == 1 or self._is_validated(epoch)):
+            return Epoch(epoch=epoch + 1, train_loss=loss)
+        logits = logits_in_batches(self._network, validation.features, task.normalisation.apply)
+        probabilities = softmax(validation.pool(logits))
+        return Epoch(
+            epoch=epoch + 1,
+            train_loss=loss,
+            validation_log_loss=macro_log_loss(probabilities, validation.source_targets),
+            validation_accuracy=macro_accuracy(probabilities, validation.source_targets),
+        )
+
+    def is_best(self, epoch: Epoch) -> bool:
+        """Whether `epoch`, the latest, is the most accurate of those that may be kept."""
+        accuracy = epoch.validation_accuracy or 0.0
+        if self._place < self._kept_from or accuracy < self._best_accuracy:
+            return False
+        self._best_accuracy = accuracy
+        return True
+
+    def _is_validated(self, epoch: int) -> bool:
+        task, schedule, whole = self._task, self._task.schedule, self._task.front_end.shape[2]
+        cost = len(task.validation.targets) * whole / (len(task.train.targets) * (self._crop_frames or whole))
+        interval = math.ceil(max(schedule.epochs / _VALIDATIONS, cost / _VALIDATED_SHARE if self._crop_frames else 1))
+        return schedule.keep == "best-accuracy" or (schedule.epochs - 1 - epoch) % interval == 0
+
+    def _stride(self) -> float:
+        """How many of the schedule's steps the one just taken stands for: more than 1 if time is short."""
+        if self._task.deadline is None:
+            return 1
+        before, self._clock = self._clock, time.monotonic()
+        share_of_time_left = (self._clock - before) / max(self._task.deadline - before, 1e-9)
+        return max(1, (self._end - self._place) * share_of_time_left)
 
     def _loss(self, indices: np.ndarray, frames: int | None, *, reduced_precision: bool) -> Tensor:
         features, targets, teacher = self._augment(indices, frames)
-        with torch.autocast(
-            self._device.type, torch.bfloat16, enabled=reduced_precision and _has_bfloat16(self._device)
-        ):
+        reduced_precision = reduced_precision and has_bfloat16(self._device)
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=reduced_precision):
             logits, penalty = self._network.logits_and_penalty(channels_last(features), targets)
         loss = functional.cross_entropy(logits.float(), targets)
         if teacher is not None:
@@ -127,61 +217,3 @@ class _Run:
             divergence = functional.kl_div(softened, teacher, reduction="batchmean")
             loss = weight * loss + (1 - weight) * temperature**2 * divergence
         return loss + penalty
-
-
-def _crop_frames(network: Classifier, task: Task) -> int | None:
-    """The length of the crops to train on, or None where clips are no longer than that."""
-    front_end, seconds = task.front_end, task.schedule.crop_seconds
-    channels, bands, whole = front_end.shape
-    if seconds is None or seconds >= whole * front_end.hop / front_end.sample_rate:
-        return None
-    frames = math.ceil(seconds * front_end.sample_rate / front_end.hop)
-    try:
-        logits_in_batches(network, np.zeros((1, channels, bands, frames), np.float32))
-    except RuntimeError:
-        raise InputError(
-            f"this network cannot take {frames} frames instead of {whole}; "
-            f"raise crop_seconds ({seconds:g}), to {front_end.clip_seconds + 1:g} for whole clips"
-        ) from None
-    return frames
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """Whether the processor computes in bfloat16 itself. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
-
-
-@contextmanager
-def _cpu_settings() -> Iterator[None]:
-    """Decayed weights become denormal numbers, on which processors are many times slower."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-
-
-def _scored(network: Classifier, task: Task, epoch: int, loss: float) -> Epoch:
-    schedule, targets = task.schedule, task.validation.targets
-    due = (schedule.epochs - 1 - epoch) % math.ceil(schedule.epochs / _VALIDATIONS) == 0
-    if not len(targets) or not (due or schedule.keep == "best-accuracy"):
-        return Epoch(epoch=epoch + 1, train_loss=loss)
-    probabilities = softmax(logits_in_batches(network, task.validation.features, task.normalisation.apply), axis=1)
-    return Epoch(
-        epoch=epoch + 1,
-        train_loss=loss,
-        validation_log_loss=macro_log_loss(probabilities, targets),
-        validation_accuracy=macro_accuracy(probabilities, targets),
-    )
-
-
-def _is_best(history: list[Epoch], task: Task, *, pruned: bool) -> bool:
-    """Whether the last epoch is the most accurate of those that may be kept: fully pruned and, if asked, quantised."""
-    schedule = task.schedule
-    first = math.ceil(schedule.epochs * (Pruner.END if pruned else _WATCHED_FROM)) - 1
-    if schedule.quantised_epochs:
-        first = max(first, schedule.epochs - schedule.quantised_epochs)
-    accuracies = [epoch.validation_accuracy or 0.0 for epoch in history[first:]]
-    return bool(accuracies) and accuracies[-1] >= max(accuracies)

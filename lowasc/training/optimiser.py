@@ -1,11 +1,10 @@
-"""The optimiser and its learning rate over time."""
+"""The optimisers and their learning rate over time."""
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
 from lowasc.training.schedule import Schedule
 
@@ -16,71 +15,70 @@ _NEWTON_SCHULZ_STEPS = 4
 _ADAM_STEP_SIZE = 0.2  # root mean square of a typical AdamW update, matched so that one learning rate serves both
 
 
-class Optimiser:
-    """SGD, AdamW, or Muon for the inner layers with AdamW for the rest.
+class Muon(torch.optim.Optimizer):
+    """Momentum, orthogonalised. torch's own Muon takes only matrices, and works in bfloat16, which most CPUs lack."""
 
-    torch's optimiser classes import its compiler, which takes longer than a short training. Its Muon takes only
-    matrices, and works in bfloat16, which most CPUs lack.
-    """
+    def __init__(self, kernels: list[nn.Parameter], weight_decay: float) -> None:
+        super().__init__(kernels, {"lr": 0.0, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for kernel in group["params"]:
+            if kernel.grad is None:
+                continue
+            if not self.state[kernel]:
+                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+            momentum = self.state[kernel]["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
+            update = _orthogonalised(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))
+            kernel.mul_(1 - group["lr"] * group["weight_decay"])
+            kernel.sub_(update.reshape(kernel.shape), alpha=group["lr"] * _ADAM_STEP_SIZE * max(update.shape) ** 0.5)
+
+
+class Optimiser:
+    """SGD, AdamW, or Muon for the inner layers with AdamW for the rest, at the schedule's rate."""
 
     def __init__(self, network: nn.Module, schedule: Schedule) -> None:
         self._schedule = schedule
         self._parameters = dict(network.named_parameters())
-        kernels = [name for name, value in self._parameters.items() if value.ndim > 1]
-        inner = kernels[1:-1] if schedule.optimiser == "muon" else []
-        self._by_muon = {name for name in inner if self._parameters[name].shape[1] > 1}
-        self.state: dict[str, Tensor] = {}  # all that a checkpoint must hold
-        for name, value in self._parameters.items():
-            self.state[f"{name}:momentum"] = torch.zeros_like(value)
-            if schedule.optimiser != "sgd" and name not in self._by_muon:
-                self.state[f"{name}:square"] = torch.zeros_like(value)
-                self.state[f"{name}:steps"] = torch.zeros((), device=value.device)
+        kernels = [value for value in self._parameters.values() if value.ndim > 1]
+        inner = [kernel for kernel in kernels[1:-1] if kernel.shape[1] > 1] if schedule.optimiser == "muon" else []
+        groups = [
+            {"params": [k for k in kernels if not any(k is i for i in inner)], "weight_decay": schedule.weight_decay},
+            {"params": [value for value in self._parameters.values() if value.ndim <= 1], "weight_decay": 0},
+        ]
+        self._optimisers = [
+            torch.optim.SGD(groups, momentum=_MOMENTUM)
+            if schedule.optimiser == "sgd"
+            else torch.optim.AdamW(groups, fused=True),
+            *([Muon(inner, schedule.weight_decay)] if inner else []),
+        ]
 
-    @torch.no_grad()
     def step(self, progress: float) -> None:
         """Apply and clear the gradients. `progress` is the share of the training that is done."""
-        schedule = self._schedule
-        rate = schedule.learning_rate * self._share_of_peak(progress)
-        by_adam: dict[float, list[str]] = {}
-        for name, value in self._parameters.items():
-            if value.grad is None:
-                continue
-            momentum, decay = self.state[f"{name}:momentum"], schedule.weight_decay if value.ndim > 1 else 0
-            if schedule.optimiser == "sgd":
-                value.sub_(momentum.mul_(_MOMENTUM).add_(value.grad).add_(value, alpha=decay), alpha=rate)
-            elif name in self._by_muon:
-                momentum.lerp_(value.grad, 1 - _MOMENTUM)
-                update = _orthogonalised(value.grad.lerp(momentum, _MOMENTUM).flatten(1))
-                value.mul_(1 - rate * decay)
-                value.sub_(update.reshape(value.shape), alpha=rate * _ADAM_STEP_SIZE * max(update.shape) ** 0.5)
-            else:
-                by_adam.setdefault(decay, []).append(name)
-        for decay, names in by_adam.items():
-            self._adamw(names, rate, decay)
-        for value in self._parameters.values():
-            value.grad = None
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = self._schedule.learning_rate * self._share_of_peak(progress)
+            optimiser.step()
+            optimiser.zero_grad()
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """All that a checkpoint must hold."""
+        return {
+            f"{place}:{name}:{field}": tensor
+            for place, optimiser in enumerate(self._optimisers)
+            for name, value in self._parameters.items()
+            for field, tensor in optimiser.state.get(value, {}).items()
+        }
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        for key, value in self.state.items():
-            value.copy_(state[key])
-
-    def _adamw(self, names: Sequence[str], rate: float, decay: float) -> None:
-        values: list[Tensor] = [self._parameters[name] for name in names]
-        gradients = [value.grad for value in values if value.grad is not None]
-        momenta, squares, steps = (
-            [self.state[f"{name}:{field}"] for name in names] for field in ("momentum", "square", "steps")
-        )
-        adamw(
-            *(values, gradients, momenta, squares, [], steps),
-            fused=True,
-            amsgrad=False,
-            beta1=_MOMENTUM,
-            beta2=0.999,
-            lr=rate,
-            weight_decay=decay,
-            eps=1e-8,
-            maximize=False,
-        )
+        for key, tensor in state.items():
+            place, name, field = key.split(":")
+            value = self._parameters[name]
+            # Fused AdamW walks through memory, so its state must lie in the order of its parameter.
+            restored = torch.empty_like(value).copy_(tensor) if tensor.shape == value.shape else tensor.to(value.device)
+            self._optimisers[int(place)].state[value][field] = restored
 
     def _share_of_peak(self, progress: float) -> float:
         schedule = self._schedule

@@ -1,13 +1,12 @@
 """Systems by name: a model, its front end, its rules and its authors' training settings."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lowasc.models import MODELS
 from lowasc.options import Precision
 from lowasc.training.schedule import PLAIN, Schedule
-
-DEFAULT_PRESET = "student"
 
 
 @dataclass(frozen=True)
@@ -17,6 +16,15 @@ class Preset:
     rules: str = "dcase2021"  # "none" for what was never meant to fit
     schedule: Schedule = field(default_factory=Schedule)
     precision: Precision | None = None
+    steps: tuple[int, int] | None = None  # the fewest and the most, to which the epochs are fitted
+    covers_clips: bool = False  # take a length that holds nearly every clip, instead of the typical one
+    longest_seconds: float = math.inf  # of the model's input; longer clips are heard in windows
+
+    def epochs_for(self, steps_an_epoch: int) -> int:
+        if self.steps is None:
+            return self.schedule.epochs
+        fewest, most = (max(1, round(steps / steps_an_epoch)) for steps in self.steps)
+        return min(max(self.schedule.epochs, fewest), most)
 
 
 _DCASE_2021 = PLAIN.changed({"epochs": 200, "batch_size": 16, "keep": "best-accuracy"})
@@ -45,6 +53,39 @@ _STUDENT = Schedule(
     band_mask=0,
     time_mask=0,
 )
+_EVENTS = _STUDENT.changed({"joined_share": 0.5})
+_SCENES = Schedule(
+    epochs=100,
+    learning_rate=0.012,
+    weight_decay=0.1,
+    decay="linear",
+    joined_share=0.5,
+    crop_seconds=3,
+    favour_loud=False,
+    uncropped_share=0,
+    mixup=0.3,
+    mixup_share=1,
+    mix_sounds=False,
+    stretch=0,
+    band_shift=0,
+    gain_db=3,
+    equaliser_db=0,
+    band_mask=0,
+    time_mask=0,
+    microphone_share=0.5,
+)
+_WORDS = Schedule(
+    epochs=60,
+    learning_rate=0.012,
+    weight_decay=0.1,
+    decay="linear",
+    joined_share=0.5,
+    roll=0.2,
+    gain_db=17,
+    microphone_share=0.5,
+)
+_SCENE_FEATURES = "logmel60-fft_size=2048-power=2-mel_scale=htk-mel_norm=peak-log_offset=1e-8"
+_WORD_FEATURES = "board-pad=zeros-hop=160"
 _STUDENT_FEATURES = "logmel128-window=hann-window_length=4096-hop=1024-high_hz=16000-mel_scale=htk-log_offset=1e-4"
 _DSM_FEATURES = "logmel64-window=hann-window_length=2048-hop=1024-high_hz=16000-log_offset=1e-4"
 
@@ -63,7 +104,14 @@ PRESETS: Mapping[str, Preset] = {
         for row, (model, bands) in _TABLE_5.items()
     },
     **{name: Preset(name, schedule=_GENTLE) for name, model in MODELS.items() if model.kind == "task1a"},
-    DEFAULT_PRESET: Preset("compact:dropout=0", _STUDENT_FEATURES, schedule=_STUDENT, precision="int8"),
+    "student": Preset("compact:dropout=0", _STUDENT_FEATURES, schedule=_STUDENT, precision="int8"),
+    "events": Preset(
+        "compact:dropout=0", _STUDENT_FEATURES, "dcase2021", _EVENTS, "int8", (1500, 12_000), longest_seconds=10
+    ),
+    "scenes": Preset(
+        "sliding:kept=0.1,pool=mean", _SCENE_FEATURES, "dcase2021", _SCENES, "int8", (1500, 20_000), longest_seconds=30
+    ),
+    "words": Preset("sliding", _WORD_FEATURES, "dcase2021", _WORDS, "int8", (2000, 20_000), True, longest_seconds=4),
     "ding-15": Preset("gmm", "cqt"),
     **{name: Preset(name, rules="none") for name in ("cnn8", "svm", "bls")},
     **{name: Preset(name, _DSM_FEATURES, "none") for name in MODELS if name.startswith(("fcnn", "dsm"))},

@@ -1,5 +1,6 @@
 """Quantisation-aware tuning, on the grids that the int8 export uses."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -39,13 +40,15 @@ def rounded_activations(network: nn.Module, calibration: Tensor) -> Iterator[Non
 
     Batch norm is frozen meanwhile, as it is once folded.
     """
-    ranges: dict[nn.Module, tuple[float, float]] = {}
+    ranges: dict[tuple[nn.Module, int], tuple[float, float]] = {}
+    calls: Counter[nn.Module] = Counter()  # in this pass: a network may use one ReLU in many places
 
     def round_tensor(layer: nn.Module, values: Tensor) -> Tensor:
-        if layer not in ranges:
-            ranges[layer] = (min(values.min().item(), 0), max(values.max().item(), 1e-6))
+        calls[layer] += 1
+        if (place := (layer, calls[layer])) not in ranges:
+            ranges[place] = (min(values.min().item(), 0), max(values.max().item(), 1e-6))
             return values
-        low, high = ranges[layer]
+        low, high = ranges[place]
         step = (high - low) / 255
         return torch.fake_quantize_per_tensor_affine(values.float(), step, round(-low / step), 0, 255)
 
@@ -53,6 +56,7 @@ def rounded_activations(network: nn.Module, calibration: Tensor) -> Iterator[Non
         return round_tensor(layer, output)
 
     def round_input(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        calls.clear()
         return (round_tensor(layer, inputs[0]),)
 
     hooks = [network.register_forward_pre_hook(round_input)]

@@ -26,8 +26,11 @@ class Schedule(BaseModel):
     decay: Literal["cosine", "linear", "none"] = "cosine"
     warm_up: _Share = 0.05  # of all steps
     keep: Literal["last", "best-accuracy"] = "last"
+    balance: _Share = 1.0  # 1 draws every class equally often, as the macro metric counts them; 0 every example
+    joined_share: float = Field(default=0.0, ge=0, lt=1)  # of the epochs: a second cycle, with the validation clips
 
     crop_seconds: float | None = Field(default=None, gt=0)
+    favour_loud: bool = True  # draw crops and a long clip's windows by their amplitude, so as seldom to miss a bark
     uncropped_share: _Share = 0.1  # of the epochs: the last ones, in which pooling and batch norm adapt to whole clips
 
     mixup: _Amount = 1.0  # the Beta distribution's parameter
@@ -47,11 +50,14 @@ class Schedule(BaseModel):
     time_mask: _Share = 0.15
     mixstyle: _Share = 0.0  # of the batches
     mixstyle_alpha: float = Field(default=0.3, gt=0)
+    microphone_share: _Share = 0.0  # of the clips: those that pass a simulated microphone
     impulse_responses: Path | None = None
     impulse_share: _Share = 0.6  # of the clips
 
     teacher_temperature: float = Field(default=2.0, gt=0)
     label_weight: _Share = 0.5  # the teacher has the rest
+    teacher_crops: int = Field(default=4, ge=0, le=100)  # for each recording
+    teacher_mixtures: int = Field(default=4, ge=0, le=100)
 
     quantised_epochs: int = Field(default=0, ge=0)  # the last ones of `epochs`
 
@@ -78,6 +84,7 @@ PLAIN = Schedule(
     weight_decay=0,
     decay="none",
     warm_up=0,
+    balance=0,
     mixup=0,
     mixup_share=1,
     mix_sounds=False,

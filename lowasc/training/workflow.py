@@ -1,59 +1,48 @@
 """`train`: from a data set to a saved system."""
 
-from collections.abc import Mapping
-from copy import deepcopy
-from dataclasses import dataclass, replace
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lowasc.audit import Verdict, audit
-from lowasc.data import Dataset, Split, check_audio, load_dataset, split_dataset, typical_seconds
-from lowasc.data.evaluation import Scores, evaluate
+from lowasc.audit import audit
+from lowasc.data import Dataset, Split, load_dataset, split_dataset, understood
+from lowasc.data.evaluation import evaluate
 from lowasc.errors import InputError
+from lowasc.extras import require_extra
 from lowasc.io.outputs import check_output_folder
-from lowasc.models import ModelSpec
-from lowasc.models.catalogue import with_defaults
+from lowasc.models import ModelSpec, own_model
+from lowasc.models.catalogue import OWN, with_defaults
 from lowasc.options import Precision
 from lowasc.progress import note
 from lowasc.rules import DEFAULT_RULES, NO_RULES, Rules
-from lowasc.system import Member, System
+from lowasc.system import System
 from lowasc.training.budget import FirmwareLimits
 from lowasc.training.checkpoint import keeping_finished_stages
-from lowasc.training.distillation import Teacher, refuse_seen_test_clips, teacher_log_probabilities
-from lowasc.training.fitting import calibrated_system, fit, is_network
+from lowasc.training.choosing import choose_plan, likely_presets
+from lowasc.training.fitting import FITTERS, calibrated_system, fit
 from lowasc.training.loop import fit_network
-from lowasc.training.planning import Features, Plan, plan_training
-from lowasc.training.presets import DEFAULT_PRESET
+from lowasc.training.planning import Plan, plan_training, resolve_model
+from lowasc.training.results import TrainingResult
+from lowasc.training.stages import fit_in_stages
+from lowasc.training.survey import Features, Survey, spread_over
 from lowasc.training.task import Fitted, Labelled, Task
+from lowasc.training.teaching import Teacher, open_teachers
+from lowasc.training.transfer import Origin, open_origin
+from lowasc.training.yardsticks import linear_score, score_through_microphones
 
-
-@dataclass(frozen=True)
-class TrainingResult:
-    system: System
-    plan: Plan
-    verdict: Verdict  # under the plan's rules or, where it has none, the default ones
-    validation: Scores
-    test: Scores | None  # None for a final entry
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "accuracy": self.test and self.test.accuracy,
-            "log_loss": self.test and self.test.log_loss,
-            "validation_accuracy": self.validation.accuracy,
-            "validation_log_loss": self.validation.log_loss,
-            "clips": {part: len(clips) for part, clips in self.system.clips.items()},
-            "precision": self.system.precision,
-            **{
-                key: getattr(self.verdict, key)
-                for key in ("rules", "parameters", "size_bytes", "macs", "within_budget")
-            },
-        }
+_BORROWERS = (OWN, "bcresnet", "tfsepnet", "sliding")  # kinds that take the front end and settings that suit the data
+_TRAINING_SHARE = 0.92  # of a time limit; scoring and saving have the rest
+_COLOURED_CLIPS = 2000  # scored through simulated microphones, at most
 
 
 def train(
     data: str | Path | Dataset,
     *,
-    model: str | ModelSpec | None = None,
+    model: str | ModelSpec | Callable[..., Any] | None = None,
     features: Features | None = None,
     fold: int | None = None,
     all_data: bool = False,
@@ -62,111 +51,156 @@ def train(
     validation_fraction: float = 0.2,
     refit: bool = False,
     epochs: int | None = None,
+    minutes: float | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
-    teacher: Teacher | None = None,
+    teacher: Teacher | Sequence[Teacher] | None = None,
+    unlabelled: str | Path | None = None,
     start_from: str | Path | System | None = None,
     rules: str | Rules | None = None,
     precision: Precision | None = None,
     prune: bool = False,
     board: FirmwareLimits | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    tensorboard: str | Path | None = None,
     output: str | Path | None = None,
 ) -> TrainingResult:
     """Train, calibrate and score one classifier.
 
     Args:
         data: A TAU folder, a table of file names and labels, its folder, or a folder of class folders.
-        model: A model or preset, with any options: `cnn2d_8`, `ding-7`, `gmm:components=8`. By default `student`.
+        model: A model or preset, with any options: `cnn2d_8`, `ding-7`, `gmm:components=8`; or your own
+            module. By default, what suits the data.
         features: The front end. By default the preset's, or 40 log-mel bands.
         fold: The fold to test on.
         all_data: Train a final entry on every labelled clip. It implies `refit`, and leaves no test clips.
         subset: A list of the clips to train and validate on.
         device: Use only the clips of this recording device.
         refit: Having calibrated, train again with the validation clips added.
+        minutes: A limit on the time. A training that would take longer hastens through its schedule.
         settings: Changes to the preset's `Schedule`.
-        teacher: A system, or a table of predictions for the training clips.
+        teacher: A system, a table of predictions for the training clips, or another model; or several.
+        unlabelled: Recordings for the teacher to label.
         start_from: A trained network to tune further. `model` may then be left out, or name its preset.
         rules: The budget, or "none". By default the preset's, or dcase2021.
         precision: In which the system is to ship. By default float16 or, if only that fits, int8.
         prune: Zero just enough weights to meet the budget.
         board: A `lowasc.deploy.Board` that the firmware must suit. A mobile network is sized to it.
+        label_column, group_column, split_column: As for `load_dataset`.
+        tensorboard: A folder for TensorBoard's events.
         output: The system's folder. Without it nothing is saved.
     """
+    deadline = None if minutes is None else time.monotonic() + 60 * minutes * _TRAINING_SHARE
     if seed < 0:
         raise InputError(f"the seed must not be negative: {seed}")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise InputError(f"the minutes must be more than 0: {minutes}")
+    if tensorboard is not None:
+        require_extra("tensorboard", "tensorboard")
+    columns: dict[str, Any] = {"label_column": label_column, "group_column": group_column, "split_column": split_column}
+    dataset = data if isinstance(data, Dataset) else load_dataset(data, **columns)
     if output is not None:
-        check_output_folder(Path(output), kind="system")
-    dataset = data if isinstance(data, Dataset) else load_dataset(data)
+        inputs = [dataset.source, subset, unlabelled, start_from, *(settings or {}).values()]
+        inputs += teacher if isinstance(teacher, list | tuple) else [teacher]
+        check_output_folder(Path(output), kind="system", inputs=inputs)
     split = split_dataset(dataset, fold=fold, all_data=all_data, subset=subset, validation_fraction=validation_fraction)
-    origin = None if start_from is None else _origin(start_from, dataset, split)
+    origin = None if start_from is None else open_origin(start_from, classes=dataset.classes, split=split, model=model)
     split = split if device is None else of_device(split, device, dataset)
-    seconds = check_audio([*split.train, *split.validation, *split.test])[: len(split.train)]
-    plan = plan_training(
-        model or (origin.model if origin else DEFAULT_PRESET),
-        classes=len(dataset.classes),
-        clip_seconds=typical_seconds(seconds),
-        features=origin.front_end if origin and features is None else features,
-        epochs=epochs,
-        settings=settings,
-        rules=rules,
-        precision=precision,
-        prune=prune,
-        board=board,
-    )
-    if origin and (with_defaults(plan.model), plan.front_end) != (with_defaults(origin.model), origin.front_end):
+    note(understood(dataset, split))
+    teachers = open_teachers(teacher, unlabelled=unlabelled, dataset=dataset, split=split)
+    features = origin.front_end if origin and features is None else features
+    survey = Survey.of(split, features)
+
+    def plan_of(model: str | ModelSpec, recipe: str | None = None) -> Plan:
+        return plan_training(
+            model,
+            classes=len(dataset.classes),
+            survey=survey,
+            recipe=recipe,
+            features=features,
+            epochs=epochs,
+            settings=settings,
+            rules=rules,
+            precision=precision,
+            prune=prune,
+            board=board,
+        )
+
+    named = own_model(model) or model or (origin and origin.model)
+    if named is None:
+        plan = choose_plan(plan_of, survey, split, dataset.classes, deadline)
+        note(f"Chose {plan.as_options()}")
+    else:
+        assert isinstance(named, str | ModelSpec)
+        preset, spec = resolve_model(named)
+        borrows = spec.kind in _BORROWERS and preset.model == spec.kind
+        plan = plan_of(named, recipe=likely_presets(survey)[0] if borrows else None)
+    if origin and (_identity(plan.model), plan.front_end) != (_identity(origin.model), origin.front_end):
         raise InputError("the system to start from has another model or front end; leave out --model and --features")
     if teacher is not None:
         plan.check_teachable()
-    refit = refit or all_data
-    learnt = (*split.train, *split.validation) if refit else split.train
-    taught = (
-        None if teacher is None else teacher_log_probabilities(teacher, replace(split, train=learnt), dataset.classes)
-    )
+    if minutes is not None and plan.model.kind in FITTERS:
+        raise InputError(f"--minutes bounds the training of a small network, and {plan.name} is none")
+
     note(f"Training {plan.name} on {len(split.train):,} clips, with {len(split.validation):,} for validation.")
-    task = Task.of(split, dataset.classes, plan.front_end, plan.schedule, seed)
+    task = Task.of(split, dataset.classes, plan.front_end, plan.schedule, seed, survey.seconds)
+    task = replace(task, events=None if tensorboard is None else Path(tensorboard), deadline=deadline)
     if origin:
         task = replace(task, normalisation=origin.normalisation)
-    task = replace(task, teacher=None if taught is None else taught[: len(split.train)])
+    labelled = partial(Labelled.of, classes=task.classes, front_end=task.front_end, seconds=survey.seconds)
+    joins = plan.schedule.joined_share > 0 and plan.model.kind not in FITTERS
+    everything = labelled((*split.train, *split.validation)) if joins or refit or all_data else None
+    linear = None
+    if named is None:
+        learnt, scored = (
+            (everything or task.train, labelled(split.test)) if split.test else (task.train, task.validation)
+        )
+        linear = linear_score(learnt, scored, task.classes)
+    last = replace(task, train=everything) if everything else None
+    if teachers:
+        task, last = teachers.teach(task), last and teachers.teach(last)
     with keeping_finished_stages():
-        fitted, refitted = _fit(plan, task, origin), None
-        if refit:
-            note(f"Training again on all {len(learnt):,} clips.")
-            everything = Labelled.of(learnt, task.classes, task.front_end)
-            # No clip is left by which to choose an epoch.
-            schedule = plan.schedule.changed({"keep": "last"})
-            refitted = _fit(
-                replace(plan, model=fitted.model),
-                replace(task, train=everything, teacher=taught, schedule=schedule),
-                origin,
-            )
+        fitted, final = fit_in_stages(
+            partial(_fit, plan, origin), task, last, anew=refit or not joins, zeros=plan.zeros
+        )
         system = calibrated_system(
-            fitted, task, split.test, name=plan.name, precision=plan.precision, refitted=refitted
+            fitted, task, split.test, name=plan.name, precision=plan.precision, refitted=final, seconds=survey.seconds
         )
         if output is not None:
             system.save(output)
-    seen = {clip.device for clip in split.train if clip.device}
-    scores = {part: evaluate(table, system.clips[part], seen_devices=seen) for part, table in system.tables.items()}
+    return replace(_scored(system, plan, everything is not None), linear=linear)
+
+
+def _scored(system: System, plan: Plan, learnt_validation: bool) -> TrainingResult:
+    def devices(*parts: str) -> set[str]:
+        return {clip.device for part, clips in system.clips.items() if part in parts for clip in clips if clip.device}
+
+    validation = evaluate(system.tables["validation"], system.clips["validation"], seen_devices=devices("train"))
+    test, microphones = None, None
+    if "test" in system.tables:
+        seen = devices("train", "validation") if learnt_validation else devices("train")
+        test = evaluate(system.tables["test"], system.clips["test"], seen_devices=seen)
+        if not test.unseen_devices:
+            clips = spread_over(system.clips["test"], _COLOURED_CLIPS)
+            microphones = score_through_microphones(
+                system.members[0], Labelled.of(clips, system.classes, plan.front_end)
+            )
     verdict = audit(system, rules=DEFAULT_RULES if plan.rules is NO_RULES else plan.rules)
-    return TrainingResult(system, plan, verdict, scores["validation"], scores.get("test"))
+    return TrainingResult(system, plan, verdict, validation, test, microphones=microphones)
 
 
-def _fit(plan: Plan, task: Task, origin: Member | None) -> Fitted:
+def _fit(plan: Plan, origin: Origin | None, task: Task, model: ModelSpec | None) -> Fitted:
     if origin is None:
-        return fit(plan.model, task, zeros=plan.zeros)
-    network = deepcopy(origin.classifier)
-    network.scale_logits(origin.training.temperature)  # as its training left it
+        return fit(model or plan.model, task, zeros=plan.zeros)
+    network = origin.network(task)
     return Fitted(plan.model, network, fit_network(network, task, zeros=plan.zeros))
 
 
-def _origin(start_from: str | Path | System, dataset: Dataset, split: Split) -> Member:
-    name = "the system to start from" if isinstance(start_from, System) else start_from
-    system = start_from if isinstance(start_from, System) else System.load(start_from)
-    if len(system.members) > 1 or not is_network(system.members[0].model):
-        raise InputError(f"{name}: only a single network can be tuned further")
-    if system.classes != dataset.classes:
-        raise InputError(f"{name}: has other classes than {dataset.source}")
-    refuse_seen_test_clips(system, split, name)
-    return system.members[0]
+def _identity(model: ModelSpec) -> object:
+    """A user's module is known by its weights, which must fit, and not by where its code now lies."""
+    return model.kind if model.kind == OWN else with_defaults(model)
 
 
 def of_device(split: Split, device: str, dataset: Dataset) -> Split:

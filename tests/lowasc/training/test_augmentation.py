@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
+from lowasc.calibration import fit_temperature
 from lowasc.data import Clip
 from lowasc.features import Normalisation, front_end_named
 from lowasc.training import PRESETS
 from lowasc.training.augmentation import Augmenter
-from lowasc.training.calibration import fit_temperature
 from lowasc.training.schedule import PLAIN, Schedule
 from lowasc.training.task import Labelled, Task
 

@@ -2,7 +2,7 @@ import pytest
 
 from lowasc.deploy import Board, emulate, firmware
 from lowasc.errors import CheckError
-from lowasc.training import plan_training, train
+from lowasc.training import budget, plan_training, train
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +11,7 @@ def _arm_tools(require_tools):
 
 
 def test_a_mobile_network_sized_to_a_board_runs_on_it(tiny_scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("lowasc.training.budget._MOBILE_WIDTHS", (8, 16, 40))  # each width tried is a build
+    monkeypatch.setitem(budget._WIDTHS, "mobile", (8, 16, 40))  # each width tried is a build
     board = Board(clock_mhz=12, flash_bytes=80_000, ram_bytes=32_000)
     result = train(tiny_scenes, model="mobile", features="board", epochs=1, board=board)
     run = emulate(firmware(result.system, output=tmp_path, target="cortex-m4", self_test=False).path, clock_mhz=12)

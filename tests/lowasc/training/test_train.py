@@ -49,15 +49,15 @@ def test_the_command_reports_the_test_split(cli, tiny_scenes, tmp_path):
 
 
 def test_a_network_learns_in_bfloat16_too(tiny_scenes, monkeypatch):
-    monkeypatch.setattr(loop, "_has_bfloat16", lambda device: True)
+    monkeypatch.setattr(loop, "has_bfloat16", lambda device: True)
     history = train(tiny_scenes, model="compact:width=4", epochs=12).system.members[0].training.history
     assert history[-1].validation_log_loss < history[0].validation_log_loss
 
 
-def test_the_default_is_the_student_within_its_budget(cli, tiny_scenes, tmp_path):
+def test_the_default_is_within_its_budget(cli, tiny_scenes, tmp_path):
     result = cli("train", tiny_scenes, "--epochs", 1, "-o", tmp_path, "--json")
     assert (result.json["precision"], result.json["within_budget"]) == ("int8", True)
-    assert System.load(tmp_path).members[0].training.name == "student"
+    assert System.load(tmp_path).members[0].training.name in PRESETS
 
 
 @pytest.mark.parametrize(("seconds", "lengths"), [(0.5, [25, 25, 25, None]), (2, [None] * 4)])
