@@ -32,7 +32,7 @@ class RunningNorm(nn.Module):
         self.register_buffer("taps", taps)
 
     def forward(self, features: Tensor) -> Tensor:
-        return functional.conv2d(features, self.taps, groups=len(self.taps))
+        return functional.conv2d(features, self.taps, None, (1, 1), (0, 0), (1, 1), len(self.taps))
 
 
 class SlidingNetwork(Classifier):

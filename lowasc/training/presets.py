@@ -33,7 +33,7 @@ _DCASE_2024 = PLAIN.changed(
     | {"warm_up": 0.025, "roll": 0.1, "band_mask": 48 / 256, "mixstyle": 0.4, "label_weight": 0.17}
 )
 # Scenes differ in level and pitch, so those change little; devices differ in colour, so that changes much.
-_ACROSS_DEVICES = Schedule(epochs=150, mixstyle=0.4, mixup=0.3, gain_db=3, stretch=0, band_shift=0)
+_ACROSS_DEVICES = Schedule(epochs=150, joined_share=0.4, mixstyle=0.4, mixup=0.3, gain_db=3, stretch=0, band_shift=0)
 _GENTLE = Schedule(batch_size=16, learning_rate=0.003)  # the large pools of Ding's networks pass on few gradients
 _STUDENT = Schedule(
     epochs=600,

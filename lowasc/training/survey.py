@@ -30,7 +30,7 @@ class Survey:
     @classmethod
     def of(cls, split: Split, features: Features | None = None) -> "Survey":
         """Check every clip. `features` is needed where they are .npy files."""
-        clips = [*split.train, *split.validation, *split.test]
+        clips = [*split.train, *split.validation, *split.test, *split.spare]
         if not split.train[0].holds_features:
             seconds = check_audio(clips)
             rates = [audio_rate(path) for path in {clip.path for clip in spread_over(split.train, _SURVEYED_CLIPS)}]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from lowasc.audit import audit
-from lowasc.data import Dataset, Split, load_dataset, split_dataset, understood
-from lowasc.data.evaluation import evaluate
+from lowasc.data import Clip, Dataset, Split, load_dataset, split_dataset, understood
+from lowasc.data.evaluation import Scores, evaluate
 from lowasc.errors import InputError
 from lowasc.extras import require_extra
 from lowasc.io.outputs import check_output_folder
@@ -20,6 +20,7 @@ from lowasc.options import Precision
 from lowasc.progress import note
 from lowasc.rules import DEFAULT_RULES, NO_RULES, Rules
 from lowasc.system import System
+from lowasc.system_format import Part
 from lowasc.training.budget import FirmwareLimits
 from lowasc.training.checkpoint import keeping_finished_stages
 from lowasc.training.choosing import choose_plan, likely_presets
@@ -151,7 +152,7 @@ def train(
         task = replace(task, normalisation=origin.normalisation)
     labelled = partial(Labelled.of, classes=task.classes, front_end=task.front_end, seconds=survey.seconds)
     joins = plan.schedule.joined_share > 0 and plan.model.kind not in FITTERS
-    everything = labelled((*split.train, *split.validation)) if joins or refit or all_data else None
+    everything = labelled((*split.train, *split.validation, *split.spare)) if joins or refit or all_data else None
     linear = None
     if named is None:
         learnt, scored = (
@@ -168,20 +169,23 @@ def train(
         system = calibrated_system(
             fitted, task, split.test, name=plan.name, precision=plan.precision, refitted=final, seconds=survey.seconds
         )
+        if final:
+            system = replace(system, clips={**system.clips, "train": (*system.clips["train"], *split.spare)})
         if output is not None:
             system.save(output)
-    return replace(_scored(system, plan, everything is not None), linear=linear)
+    return replace(_scored(system, plan, split.train, (everything or task.train).sources), linear=linear)
 
 
-def _scored(system: System, plan: Plan, learnt_validation: bool) -> TrainingResult:
-    def devices(*parts: str) -> set[str]:
-        return {clip.device for part, clips in system.clips.items() if part in parts for clip in clips if clip.device}
+def _scored(system: System, plan: Plan, first: Sequence[Clip], last: Sequence[Clip]) -> TrainingResult:
+    """The validation clips were scored after learning the `first` clips, and the test clips after the `last`."""
 
-    validation = evaluate(system.tables["validation"], system.clips["validation"], seen_devices=devices("train"))
-    test, microphones = None, None
+    def scores(part: Part, learnt: Sequence[Clip]) -> Scores:
+        seen = {clip.device for clip in learnt if clip.device}
+        return evaluate(system.tables[part], system.clips[part], seen_devices=seen)
+
+    validation, test, microphones = scores("validation", first), None, None
     if "test" in system.tables:
-        seen = devices("train", "validation") if learnt_validation else devices("train")
-        test = evaluate(system.tables["test"], system.clips["test"], seen_devices=seen)
+        test = scores("test", last)
         if not test.unseen_devices:
             clips = spread_over(system.clips["test"], _COLOURED_CLIPS)
             microphones = score_through_microphones(
@@ -204,8 +208,15 @@ def _identity(model: ModelSpec) -> object:
 
 
 def of_device(split: Split, device: str, dataset: Dataset) -> Split:
-    parts = (split.train, split.validation, split.test)
-    chosen = Split(*(tuple(clip for clip in part if str(clip.device).lower() == device.lower()) for part in parts))
+    """One device's clips, with those that were set aside only to hold out a device or to weigh them."""
+
+    def own(*clips: Clip) -> tuple[Clip, ...]:
+        return tuple(clip for clip in clips if str(clip.device).lower() == device.lower())
+
+    held = {clip.group for clip in split.validation}
+    train = own(*split.train, *(clip for clip in split.spare if clip.group not in held))
+    validation = own(*split.validation, *(clip for clip in split.spare if clip.group in held))
+    chosen = Split(train, validation, own(*split.test), origin=f"{split.origin}; then only device {device}")
     if not (chosen.train and chosen.validation):
         known = ", ".join(sorted({clip.device for clip in split.validation if clip.device})) or "none"
         raise InputError(
