@@ -170,7 +170,7 @@ def test_a_final_entry_learns_from_every_clip(tiny_scenes, monkeypatch):
 
 def test_a_subset_bounds_training_and_validation(tiny_scenes):
     subset = next(tiny_scenes.rglob("split50.csv"))
-    clips = train(tiny_scenes, **QUICK, subset=subset).system.clips
+    clips = train(tiny_scenes, **QUICK, subset=subset, refit=True).system.clips
     assert names(clips["train"]) | names(clips["validation"]) == names(read_labels(subset))
 
 
