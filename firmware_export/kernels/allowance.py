@@ -14,7 +14,8 @@ _LEAST_WORK_BYTES = 64
 
 @dataclass(frozen=True)
 class Allowance:
-    work_bytes: int = 6144  # of a layer's work area. Layers share it, and one that cannot keep to it takes its least
+    # Of the work area, which layers share. A layer that cannot keep to it takes its least. See costs.work_limit.
+    work_bytes: int | None = None
     flash_price: float = 2e-6  # of a byte, in cycles for each MAC of the network: 5 kB must save about 1 % of the time
 
 
@@ -25,16 +26,15 @@ def fit(
     flash_bytes: int | None = None,
 ) -> T:
     """What `write` gives with the widest allowance whose `sizes`, RAM and flash, are within the limits."""
-    allowance, prices = Allowance(), list(_FLASH_PRICES)
-    if ram_bytes is not None:
-        allowance = replace(allowance, work_bytes=ram_bytes)
+    allowance, prices = Allowance(work_bytes=ram_bytes), list(_FLASH_PRICES)
     while True:
         written = write(allowance)
         ram, flash = sizes(written)
         if ram_bytes is not None and ram > ram_bytes:
-            if allowance.work_bytes <= _LEAST_WORK_BYTES:
+            work_bytes = min(allowance.work_bytes or 0, ram)
+            if work_bytes <= _LEAST_WORK_BYTES:
                 raise InputError(f"the network needs at least {ram:,} B of RAM, and {ram_bytes:,} are left for it")
-            allowance = replace(allowance, work_bytes=min(allowance.work_bytes, ram) * 2 // 3)
+            allowance = replace(allowance, work_bytes=work_bytes * 2 // 3)
         elif flash_bytes is not None and flash > flash_bytes:
             if not prices:
                 raise InputError(f"the network needs about {flash:,} B of flash, and {flash_bytes:,} are left for it")

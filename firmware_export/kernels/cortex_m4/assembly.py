@@ -1,25 +1,47 @@
-"""What the assembly kernels share: writing a function, and rescaling a sum to int8."""
+"""What the Thumb-2 kernels share: writing a function, constants, and what code costs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Sequence
+from enum import IntEnum, auto
+from functools import lru_cache
 
 import numpy as np
 
 from firmware_export.c.unit import Unit
-from firmware_export.ir.fixed_point import Rescale
 from firmware_export.ir.network import Limits
 from firmware_export.kernels.jobs import ConvolutionJob
 
 HELPERS = "kernels/cortex_m4/dsp.c"
-REGISTERS = [*(f"r{number}" for number in range(13)), "lr"]
+# Without r9, which a platform may reserve for its interrupts to use, and no macro tells when it does.
+REGISTERS = [*(f"r{number}" for number in range(13) if number != 9), "lr"]
+ENTER, LEAVE, SAVED_BYTES = "push {r4-r8, r10, r11, lr}", "pop {r4-r8, r10, r11, pc}", 32
 LONGEST_OFFSET = 4095  # bytes, in a single load or store
-_LONGEST_FOLDED_SHIFT = 22  # beyond it, the raised zero point could overflow
+
+_SHORT = re.compile(
+    r"(?:ldr|str) r[0-7], \[(?:r[0-7], #(?:\d?\d|1[01]\d|12[0-4])|sp, #\d{1,3})\]$"
+    r"|(?:adds|subs|movs) r[0-7], #(?:1?\d?\d|2[0-4]\d)$|(?:cmp|mov|add) \w+, \w+$"
+)
+
+
+class Label(IntEnum):
+    """Local labels are numbers, so that any count of functions can use the same ones."""
+
+    BLOCK = auto()
+    FILTERS = auto()
+    CHANNELS = auto()
+    ROWS = auto()
+    DEPTH = auto()
+    COPY = auto()
+    ELEMENTS = auto()
+    DONE = auto()
+    FILL = auto()
+    FILLED = auto()
 
 
 def define(unit: Unit, role: str, parameters: Sequence[str], instructions: Sequence[str]) -> str:
     """Add a function that is all assembly. Each instruction is a statement, as C99 limits the length of a string."""
-    unit.include(HELPERS)
-    body = "\n".join(f'__asm__("{instruction}");' for instruction in instructions)
+    unit.include("kernels/naked.c")
+    body = "\n".join([*(f'__asm__("{instruction}");' for instruction in instructions), "CLOBBERS;"])
     return unit.function(role, ", ".join(f"IN_REGISTER {parameter}" for parameter in parameters), body, kind="ASSEMBLY")
 
 
@@ -27,14 +49,48 @@ def group(registers: Sequence[str]) -> str:
     return "{" + ", ".join(registers) + "}"
 
 
-def add_constant(target: str, source: str, number: int, spare: str) -> list[str]:
-    if abs(number) <= LONGEST_OFFSET:
-        return [f"{'addw' if number >= 0 else 'subw'} {target}, {source}, #{abs(number)}"]
-    return [*load_constant(spare, number), f"add {target}, {source}, {spare}"]
+def add_constant(target: str, source: str, number: int) -> list[str]:
+    """It may change the flags."""
+    name, length = "add" if number >= 0 else "sub", abs(number)
+    if target == source and length < 256 and target in REGISTERS[:8]:
+        return [f"{name}s {target}, #{length}"] * (length > 0)
+    parts = [(f"{name}w", length & 0xFFF), *((name, length & 0xFF << bits) for bits in (12, 20, 28))]
+    lines = []
+    for instruction, part in [part for part in parts if part[1]] or parts[: target != source]:
+        lines.append(f"{instruction} {target}, {source}, #{part}")
+        source = target
+    return lines
 
 
 def load_constant(register: str, number: int) -> list[str]:
-    return [f"movw {register}, #{number & 0xFFFF}", f"movt {register}, #{number >> 16 & 0xFFFF}"]
+    bits = int(number) % 2**32
+    if -256 <= number < 0:
+        return [f"mvn {register}, #{~number}"]
+    return [f"movw {register}, #{bits & 0xFFFF}"] + [f"movt {register}, #{bits >> 16}"] * (bits > 0xFFFF)
+
+
+def counted_loop(turns: int, body: Sequence[str], label: Label, counter: str) -> list[str]:
+    if turns < 2:
+        return list(body) * turns
+    return [*load_constant(counter, turns), f"{label}:", *body, f"subs {counter}, #1", f"bne {label}b"]
+
+
+def move_words(
+    source: str, target: str, loaded: Sequence[str], stored: Sequence[str], between: Sequence[str] = ()
+) -> list[str]:
+    """Load, change and store some registers, and move both pointers on."""
+    if not stored:
+        return []
+    load = f"ldm {source}!, {group(loaded)}" if loaded[1:] else f"ldr {loaded[0]}, [{source}], #4"
+    return [load, *between, f"stm {target}!, {group(stored)}" if stored[1:] else f"str {stored[0]}, [{target}], #4"]
+
+
+def copy_words(source: str, target: str, words: int, free: Sequence[str]) -> list[str]:
+    *registers, counter = free
+    moves, rest = divmod(words, len(registers))
+    move, per_turn = move_words(source, target, registers, registers), 3
+    lines = counted_loop(moves // per_turn, move * per_turn, Label.COPY, counter) + move * (moves % per_turn)
+    return lines + move_words(source, target, registers[:rest], registers[:rest])
 
 
 def wants_raw_sums(job: ConvolutionJob) -> bool:
@@ -49,45 +105,20 @@ def saturate(register: str, limits: Limits, *, shift: int = 0) -> list[str]:
     return lines
 
 
-@dataclass(frozen=True, eq=False)
-class Rescaling:
-    """TFLite Micro's two roundings in three or four instructions.
+def cycles_of(lines: Iterable[str]) -> int:
+    """On an M4 without wait states, for straight code with single loads."""
+    total, loading = 0, False
+    for line in lines:
+        total += (line[-1] != ":") + (line[:3] == "bne") + (line[:3] == "ldr" and not loading)
+        loading = line[:3] == "ldr"
+    return total
 
-    SMMLAR on twice the sum does the first one, and adds both the half for the second and the raised zero point.
-    """
 
-    constants: np.ndarray  # int32 (filters, 3): the multiplier, that addend, and the shift
-    signed: bool  # whether negative results survive the clamp, and so must round away from zero
-    late_zero_point: int  # added after the shift, where the addend cannot hold it
-    limits: Limits
+def bytes_of(lines: Iterable[str]) -> int:
+    """At most."""
+    return sum(map(_bytes, lines))
 
-    @classmethod
-    def of(cls, job: ConvolutionJob) -> "Rescaling | None":
-        if job.source.dtype != np.int8 or job.rescale is None or job.largest_sums.max() >= 2**30:
-            return None
-        return cls.by(job.rescale, job.target.zero_point, job.limits)
 
-    @classmethod
-    def by(cls, rescale: Rescale, zero_point: int, limits: Limits) -> "Rescaling | None":
-        shifts, signed = -rescale.shifts, limits[0] < zero_point
-        if shifts.min() < (1 if signed else 0):
-            return None
-        late_zero_point = zero_point if shifts.max() > _LONGEST_FOLDED_SHIFT else 0
-        addends = ((1 << shifts) >> 1) + ((zero_point - late_zero_point) << shifts)
-        constants = np.stack([rescale.multipliers, addends, shifts], axis=-1).astype(np.int32)
-        return cls(constants, signed, late_zero_point, limits)
-
-    @property
-    def uniform(self) -> bool:
-        return bool((self.constants == self.constants[0]).all())
-
-    def apply(self, doubled: str, result: str, constants: Sequence[str]) -> list[str]:
-        """From twice the sum to the output, in another register."""
-        multiplier, addend, shift = constants
-        lines = [f"smmlar {result}, {doubled}, {multiplier}, {addend}"]
-        if self.signed:
-            lines.append(f"add {result}, {result}, {doubled}, asr #31")
-        lines.append(f"asr {result}, {result}, {shift}")
-        if self.late_zero_point:
-            lines.append(f"add {result}, {result}, #{self.late_zero_point}")
-        return lines + saturate(result, self.limits)
+@lru_cache(maxsize=1 << 14)
+def _bytes(line: str) -> int:
+    return 0 if line[-1] == ":" else 6 if line[:3] == "it " else 2 if _SHORT.match(line) else 4

@@ -10,141 +10,177 @@ from collections.abc import Sequence
 import numpy as np
 
 from firmware_export.c.unit import Unit
+from firmware_export.kernels import costs
 from firmware_export.kernels.cortex_m4.assembly import (
+    ENTER,
+    LEAVE,
     LONGEST_OFFSET,
     REGISTERS,
-    Rescaling,
+    Label,
+    add_constant,
+    copy_words,
     define,
-    group,
+    load_constant,
     wants_raw_sums,
 )
+from firmware_export.kernels.cortex_m4.registers import Load, Operand, Step, Temporary, allocate
+from firmware_export.kernels.cortex_m4.rescaling import Rescaling
 from firmware_export.kernels.jobs import Code, ConvolutionJob
 
 _MOST_PRODUCTS = 256  # in one tile, which is unrolled
-_LONGEST_RECORD = 255  # words; within reach of LDRD
-_RECORD, _CHANNEL, _POINTER = "r1", "r0", "r2"
+_CACHED_PRODUCTS = 128  # so that a tile of several rows fits the cache
+_LEAST_STAGED_TILES = 3  # with fewer, reading flash again costs less than a copy
+_CHANNEL, _RECORD = "r0", "r1"
 
 Taps = tuple[int, ...]  # the positions down the filter that fall inside the column, for one output row
 
 
 def convolve_depthwise(job: ConvolutionJob, unit: Unit) -> Code | None:
-    rescaling, window = Rescaling.of(job), job.window
-    if not (rescaling or wants_raw_sums(job)) or job.group_channels > 1 or job.group_filters > 1:
+    if job.group_channels > 1 or job.group_filters > 1 or job.source.dtype.kind != "i":
         return None
-    # Three pointers, two inputs and a tap's weights leave the rest for sums.
-    most = min(len(REGISTERS) - 5 - max(window.size // 2 + 1, 2), _MOST_PRODUCTS // (window.size * job.taps), job.rows)
+    heaviest = np.abs(job.weights.reshape(job.filters, -1).astype(np.int32)).max(1, initial=1)
+    rescaling, window = Rescaling.of(job, np.log2(32767 // heaviest).astype(int)), job.window
+    # Two pointers, the channel, two inputs and a tap's weights leave the rest for sums.
+    products = window.size * job.taps
+    most = min(len(REGISTERS) - 5 - max(window.size // 2 + 1, 2), max(_CACHED_PRODUCTS // products, 1), job.rows)
     line_bytes, row_bytes = (job.channels * value.dtype.itemsize for value in (job.source, job.target))
     lines_in_reach = LONGEST_OFFSET // line_bytes + 1
     most = min(most, (lines_in_reach - window.span) // window.stride + 1, LONGEST_OFFSET // row_bytes + 1)
-    if most < 1 or job.channels > LONGEST_OFFSET:
+    if not (rescaling or wants_raw_sums(job)) or most < 1 or products > _MOST_PRODUCTS or job.channels >= 2**16:
         return None
     inside = [
         tuple(k for k in range(window.size) if 0 <= top + k * window.dilation < job.source.shape[0])
         for top in range(-window.before, job.rows * window.stride - window.before, window.stride)
     ]
     kinds = list(dict.fromkeys(inside))
-    records = _pack(job, kinds, rescaling)
-    if records.shape[1] > _LONGEST_RECORD or not all(kinds):
+    if not all(kinds):
         return None
-    height = -(-job.rows // -(-job.rows // most))
+    records, tiles = _pack(job, kinds, rescaling), -(-job.rows // most)
+    heights = [len(part) for part in np.array_split(range(job.rows), tiles)]
     name, lines, row = unit.constant(records, "weights"), [], 0
+    staged = tiles >= _LEAST_STAGED_TILES and costs.CACHED_DATA_BYTES < records.nbytes <= costs.work_limit(job)
+    if staged:
+        copying = [ENTER, *copy_words("r0", "r1", records.size, REGISTERS[2:]), LEAVE]
+        lines.append(f"{define(unit, 'stage', ['const uint32_t *records', 'void *to'], copying)}({name}, work);")
+        name = "(const uint32_t *)work"
     parameters = ["const void *const *columns", "const uint32_t *records", "void *out", "int32_t offset"]
-    for tile, run in itertools.groupby(inside[start : start + height] for start in range(0, job.rows, height)):
+    ends = itertools.accumulate(heights)
+    for tile, run in itertools.groupby(inside[end - height : end] for end, height in zip(ends, heights, strict=True)):
         function = define(unit, "depthwise", parameters, _tile(job, tile, kinds, rescaling))
         end = row + len(list(run)) * len(tile)
         offset = f"(row * {window.stride} + {-window.before}) * {line_bytes}"
         lines.append(f"for (int32_t row = {row}; row < {end}; row += {len(tile)})")
         lines.append(f"    {function}(inputs, {name}, (char *)output + row * {row_bytes}, {offset});")
         row = end
-    return Code("\n".join(lines))
+    return Code("\n".join(lines), records.nbytes * staged)
 
 
 def _pack(job: ConvolutionJob, kinds: Sequence[Taps], rescaling: Rescaling | None) -> np.ndarray:
     """uint32 (channels, words): int16 weights by tap, a bias for each kind of row, and the rescaling constants.
 
-    The rescaling expects twice the sum, so for it the weights and biases are doubled.
+    The weights and biases are raised by the rescaling's gains.
     """
-    weights, gain = job.weights[..., 0].astype(np.int64), 2 if rescaling else 1
+    weights, gains = job.weights[..., 0].astype(np.int64), rescaling.gains[:, None] if rescaling else 0
     skipped = [np.delete(weights, kind, axis=1).sum((1, 2)) for kind in kinds]
-    biases = gain * (job.folded_bias[:, None] + job.source.zero_point * np.stack(skipped, axis=1))
+    biases = job.folded_bias[:, None] + job.source.zero_point * np.stack(skipped, axis=1)
     by_tap = weights.swapaxes(1, 2).reshape(job.channels, -1)
-    halves = (gain * np.pad(by_tap, ((0, 0), (0, by_tap.shape[1] % 2)))).astype("<i2", order="C")
-    return np.hstack([halves.view("<i4"), biases, *([rescaling.constants] if rescaling else [])]).astype(np.uint32)
+    halves = (np.pad(by_tap, ((0, 0), (0, by_tap.shape[1] % 2))) << gains).astype("<i2", order="C")
+    parts = [halves.view("<i4"), biases << gains, *([rescaling.constants] if rescaling else [])]
+    return np.hstack(parts).astype(np.uint32)
 
 
 def _tile(job: ConvolutionJob, rows: Sequence[Taps], kinds: list[Taps], rescaling: Rescaling | None) -> list[str]:
-    """The channel counts up from -channels to 0. The stack holds where each first line ends."""
-    window, channels, frame = job.window, job.channels, 4 * (job.taps + 1)
+    """The channel counts up from -channels to 0. The stack holds where the first line of each column ends."""
+    window, channels, out_slot = job.window, job.channels, 4 * job.taps
     input_bytes, output_bytes = job.source.dtype.itemsize, job.target.dtype.itemsize
-    sums, free = REGISTERS[3 : 3 + len(rows)], REGISTERS[3 + len(rows) :]
-    weights, inputs = free[: window.size // 2 + 1], free[window.size // 2 + 1 :]
-    lines = ["push {r4-r11, lr}", f"subw sp, sp, #{frame}", f"movw r4, #{channels}"]
-    lines += [_advance("r3", "r4", input_bytes), _advance("r2", "r4", output_bytes), f"str r2, [sp, #{frame - 4}]"]
-    for tap in range(job.taps):
-        lines += [f"ldr r2, [r0, #{4 * tap}]", "add r2, r3", f"str r2, [sp, #{4 * tap}]"]
-    lines += [f"negs {_CHANNEL}, r4", "1:"]
+    columns, out, offset, column = "r0", "r2", "r3", "r4"
+    lines = [ENTER, *add_constant("sp", "sp", -out_slot - 4), *add_constant(offset, offset, channels * input_bytes)]
+    lines += [*add_constant(out, out, channels * output_bytes), f"str {out}, [sp, #{out_slot}]"]
+    for slot in range(0, out_slot, 4):
+        lines += [f"ldr {column}, [{columns}, #{slot}]", f"add {column}, {offset}", f"str {column}, [sp, #{slot}]"]
+    lines += [*load_constant(_CHANNEL, -channels), f"{Label.CHANNELS}:"]
 
     # Each kind's bias goes into the sum of its last row, from which the earlier rows start.
-    holders, first_bias = {kind: sums[row] for row, kind in enumerate(rows)}, (window.size * job.taps + 1) // 2
+    sums, first_bias = REGISTERS[-len(rows) :], (window.size * job.taps + 1) // 2
+    holders = {kind: sums[row] for row, kind in enumerate(rows)}
     lines += [f"ldr {holder}, [{_RECORD}, #{4 * (first_bias + kinds.index(kind))}]" for kind, holder in holders.items()]
-    started: set[int] = set()
     uses = sorted((row * window.stride + k * window.dilation, row, k) for row, kind in enumerate(rows) for k in kind)
-    used_lines, load = sorted({line for line, _, _ in uses}), "ldrsb" if input_bytes == 1 else "ldrsh"
+    weights = [Load(_RECORD, 4 * word) for word in range(first_bias)]
+    started: set[int] = set()
+    steps: list[Step] = []
     for tap in range(job.taps):
-        words = range(tap * window.size // 2, ((tap + 1) * window.size + 1) // 2)
-        lines.append(f"ldr {_POINTER}, [sp, #{4 * tap}]")
-        for index in range(0, len(words), 2):
-            pair = weights[index : min(index + 2, len(words))]
-            lines.append(f"ldr{'d' * (len(pair) - 1)} {', '.join(pair)}, [{_RECORD}, #{4 * words[index]}]")
-        lines.append(_advance(_POINTER, _CHANNEL, input_bytes))
-        for start in range(0, len(used_lines), len(inputs)):  # loads in a row overlap on the bus
-            held = dict(zip(used_lines[start:], inputs, strict=False))
-            lines += [f"{load} {held[line]}, [{_POINTER}, #{line * channels * input_bytes}]" for line in held]
-            for line, row, k in (use for use in uses if use[0] in held):
-                word, half = divmod(tap * window.size + k, 2)
-                addend = sums[row] if row in started else holders[rows[row]]
-                lines.append(f"smlab{'bt'[half]} {sums[row]}, {held[line]}, {weights[word - words[0]]}, {addend}")
-                started.add(row)
+        pointer = Load("sp", 4 * tap)
+        steps.append((_advance(input_bytes), pointer))
+        load = "ldrsb" if input_bytes == 1 else "ldrsh"
+        inputs = {line: Load(pointer, line * channels * input_bytes, load) for line, _, _ in uses}
+        for line, row, k in uses:
+            word, half = divmod(tap * window.size + k, 2)
+            addend = sums[row] if row in started else holders[rows[row]]
+            steps.append((f"smla{'bt'[half]}b {{}}, {{}}, {{}}, {{}}", sums[row], weights[word], inputs[line], addend))
+            started.add(row)
+    words = first_bias + len(kinds)
+    if rescaling:
+        constants = [Load(_RECORD, 4 * (words + index)) for index in range(rescaling.rounding.constants)]
+        steps += rescaling.rounding.steps(sums, constants)
+        words += len(constants)
+    pointer, store = Load("sp", out_slot), "strb" if rescaling else "str"
+    steps.append((_advance(output_bytes), pointer))
+    steps += [
+        ("{} {}, [{}, #{}]", store, total, pointer, row * channels * output_bytes) for row, total in enumerate(sums)
+    ]
+    body = allocate(steps, REGISTERS[2 : -len(rows)])
+    assert body
+    lines += [*body, *add_constant(_RECORD, _RECORD, 4 * words), f"adds {_CHANNEL}, #1", f"bne {Label.CHANNELS}b"]
+    return [*lines, *add_constant("sp", "sp", out_slot + 4), LEAVE]
 
-    *constants, result = free[:4]
-    lines.append(f"addw {_RECORD}, {_RECORD}, #{4 * (first_bias + len(kinds))}")
-    lines += [f"ldm {_RECORD}!, {group(constants)}"] if rescaling else []
-    lines += [f"ldr {_POINTER}, [sp, #{frame - 4}]", _advance(_POINTER, _CHANNEL, output_bytes)]
-    for row, total in enumerate(sums):
-        place = f"[{_POINTER}, #{row * channels * output_bytes}]"
-        if rescaling:
-            lines += [*rescaling.apply(total, result, constants), f"strb {result}, {place}"]
-        else:
-            lines.append(f"str {total}, {place}")
-    return [*lines, f"adds {_CHANNEL}, #1", "bne 1b", f"addw sp, sp, #{frame}", "pop {r4-r11, pc}"]
+
+def _advance(element_bytes: int) -> str:
+    """The step that takes a pointer to the channel."""
+    return (
+        f"add {{0}}, {_CHANNEL}" if element_bytes == 1 else f"add {{0}}, {{0}}, {_CHANNEL}, lsl #{element_bytes // 2}"
+    )
 
 
 def convolve_along_time(job: ConvolutionJob, unit: Unit) -> Code | None:
     """A column of one row has no inputs to share, so four channels by two taps go together in its place."""
-    rescaling, depthwise = Rescaling.of(job), job.group_channels == job.group_filters == 1
-    if not (rescaling and depthwise and job.rows == job.window.size == 1 and job.window.before == 0):
+    if not (job.group_channels == job.group_filters == job.rows == job.window.size == 1 and job.window.before == 0):
         return None
-    if job.channels % 4 or job.channels >= 2**16 or 4 * job.taps > _MOST_PRODUCTS:
+    if job.channels % 4 or 4 * job.taps > _MOST_PRODUCTS or not (rescaling := Rescaling.of(job, 30)):
         return None
-    quads = job.channels // 4
-    weights = 2 * np.pad(job.weights.reshape(quads, 4, -1).astype("<i2"), ((0, 0), (0, 0), (0, job.taps % 2)))
-    by_pair = np.ascontiguousarray(weights.reshape(quads, 4, -1, 2).swapaxes(1, 2)).view("<i4")
-    records = np.hstack([part.reshape(quads, -1) for part in (2 * job.folded_bias, by_pair, rescaling.constants)])
-    sums = REGISTERS[4:8]
-    lines = ["push {r4-r11, lr}", "movs r3, #0", "1:", f"ldm r1!, {group(sums)}"]
+    quads, rounding = job.channels // 4, rescaling.rounding
+    # A word holds two channels at two taps, in the order that the inputs get.
+    weights = np.pad(job.weights.reshape(quads, 2, 2, -1), ((0, 0), (0, 0), (0, 0), (0, job.taps % 2)))
+    words = weights.reshape(quads, 2, 2, -1, 2).transpose(0, 3, 1, 4, 2).reshape(quads, -1).view("<i4")
+    constants = np.hstack([*[rescaling.gains[:, None]] * (not rounding.doubled), rescaling.constants])
+    records = np.hstack([part.reshape(quads, -1) for part in (job.folded_bias, words, constants)])
+
+    columns, record, out, channel = REGISTERS[:4]
+    sums, offsets = REGISTERS[-4:], itertools.count(0, 4)
+    biases = [f"ldr {total}, [{record}, #{next(offsets)}]" for total in sums]
+    steps: list[Step] = []
     for tap in range(0, job.taps, 2):
-        lines.append(f"ldrd r8, r9, [r0, #{4 * tap}]" if tap + 1 < job.taps else f"ldr r8, [r0, #{4 * tap}]")
-        lines += ["ldr r8, [r8, r3]", *["ldr r9, [r9, r3]"] * (tap + 1 < job.taps)]
-        lines += ["pkhbt r10, r8, r9, lsl #16", "pkhtb r9, r9, r8, asr #16"]
-        for both_taps, (even, odd) in (("r10", sums[:2]), ("r9", sums[2:])):
-            lines += ["ldm r1!, {r11, r12}", f"sxtb16 r8, {both_taps}", f"smlad {even}, r8, r11, {even}"]
-            lines += [f"sxtb16 r8, {both_taps}, ror #8", f"smlad {odd}, r8, r12, {odd}"]
-    for total in sums:
-        lines += ["ldm r1!, {r8, r9, r10}", *rescaling.apply(total, "r11", ("r8", "r9", "r10")), "strb r11, [r2], #1"]
-    lines += ["adds r3, #4", f"movw r8, #{job.channels}", "cmp r3, r8", "bne 1b", "pop {r4-r11, pc}"]
+        earlier, later = (Load(Load(columns, 4 * index), channel) for index in (tap, min(tap + 1, job.taps - 1)))
+        later = later if tap + 1 < job.taps else earlier
+        low, high = Temporary(), Temporary()
+        steps += [
+            ("pkhbt {}, {}, {}, lsl #16", low, earlier, later),
+            ("pkhtb {}, {}, {}, asr #16", high, later, earlier),
+        ]
+        for inputs, totals in ((low, sums[:2]), (high, sums[2:])):
+            both = Load(record, next(offsets))
+            for total, rotation in zip(totals, ("", ", ror #8"), strict=True):
+                x, w = Temporary(), Temporary()
+                steps += [(f"sxtb16 {{}}, {{}}{rotation}", *operands) for operands in ((x, inputs), (w, both))]
+                steps.append(("smlad {0}, {1}, {2}, {0}", total, x, w))
+    for index, total in enumerate(sums):
+        gain: Operand = "#1" if rounding.doubled else Load(record, next(offsets))
+        steps.append(("lsl {0}, {0}, {1}", total, gain))
+        steps += rounding.steps([total], [Load(record, next(offsets)) for _ in range(rounding.constants)])
+        steps.append(("strb {}, [{}, #{}]", total, out, index))
+    body = allocate(steps, REGISTERS[4:-4])
+    assert body
+    lines = [ENTER, f"movs {channel}, #0", f"{Label.CHANNELS}:", *biases, *body]
+    lines += [*add_constant(record, record, next(offsets)), f"adds {out}, #4", f"adds {channel}, #4"]
+    lines += [*load_constant(sums[0], job.channels), f"cmp {channel}, {sums[0]}", f"bne {Label.CHANNELS}b", LEAVE]
     function = define(unit, "depthwise", ["const void *const *columns", "const uint32_t *records", "void *out"], lines)
     return Code(f"{function}(inputs, {unit.constant(records.astype(np.uint32), 'weights')}, output);")
-
-
-def _advance(pointer: str, count: str, element_bytes: int) -> str:
-    return f"add {pointer}, {pointer}, {count}" + (f", lsl #{element_bytes // 2}" if element_bytes > 1 else "")

@@ -1,5 +1,6 @@
 """Max pooling four channels at a time, and addition and multiplication."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -7,7 +8,19 @@ import numpy as np
 
 from firmware_export.c.unit import Unit, loops, render, strides_of
 from firmware_export.ir.network import Map
-from firmware_export.kernels.cortex_m4.assembly import HELPERS, Rescaling, add_constant, define, load_constant, saturate
+from firmware_export.kernels.cortex_m4.assembly import (
+    ENTER,
+    HELPERS,
+    LEAVE,
+    REGISTERS,
+    Label,
+    add_constant,
+    define,
+    load_constant,
+    saturate,
+)
+from firmware_export.kernels.cortex_m4.registers import Load, Step, allocate
+from firmware_export.kernels.cortex_m4.rescaling import Rescaling
 from firmware_export.kernels.jobs import Code, PoolJob
 
 
@@ -22,8 +35,9 @@ def add(node: Map, unit: Unit) -> Code | None:
     if not (linear := node.linear):
         return None
 
-    def arithmetic(a: str, b: str) -> list[str]:
-        return [f"mla {a}, {a}, r4, r6", f"mla {a}, {b}, r5, {a}", *saturate(a, node.limits, shift=linear.shift)]
+    def arithmetic(a: Load, b: Load, first: str, second: str, offset: str) -> list[Step]:
+        steps: list[Step] = [("mla {0}, {0}, {1}, {2}", a, first, offset), ("mla {0}, {1}, {2}, {0}", a, b, second)]
+        return steps + [(line, a) for line in saturate("{0}", node.limits, shift=linear.shift)]
 
     return _elementwise(node, unit, (linear.first, linear.second, linear.offset), arithmetic)
 
@@ -35,31 +49,29 @@ def multiply(node: Map, unit: Unit) -> Code | None:
         return None
     first, second = (value.zero_point for value in node.inputs)
 
-    def arithmetic(a: str, b: str) -> list[str]:
-        doubled = [f"add {a}, r11, {a}, lsl #1", *add_constant(b, b, -second, b), f"mul {b}, {a}, {b}"]
-        return doubled + rescaling.apply(b, a, ("r4", "r5", "r6"))
+    def arithmetic(a: Load, b: Load, offset: str, *constants: str) -> list[Step]:
+        steps: list[Step] = [("add {0}, {1}, {0}, lsl #1", a, offset)]
+        steps += [(line, b) for line in add_constant("{0}", "{0}", -second)]
+        return [*steps, ("mul {0}, {0}, {1}", a, b), *rescaling.rounding.steps([a], constants)]
 
-    return _elementwise(node, unit, (*rescaling.constants.tolist(), -2 * first), arithmetic)
+    return _elementwise(node, unit, (-2 * first, *rescaling.constants[0].tolist()), arithmetic)
 
 
-def _elementwise(
-    node: Map, unit: Unit, constants: Sequence[int], arithmetic: Callable[[str, str], list[str]]
-) -> Code | None:
-    """`constants` go into r4, r5, r6 and r11. `arithmetic` leaves its result in the first of its two registers."""
+def _elementwise(node: Map, unit: Unit, constants: Sequence[int], arithmetic: Callable[..., list[Step]]) -> Code | None:
+    """`arithmetic` takes two elements and the registers of `constants`, and leaves its result in the first element."""
     run = run_length(node)
     if run < 4:
         return None
     unrolled = max(count for count in range(1, 9) if run % count == 0)
-    lines = ["push {r4-r11, lr}"]
-    for register, number in zip(("r4", "r5", "r6", "r11"), constants, strict=False):
-        lines += load_constant(register, number)
-    lines.append("1:")
-    for start in range(0, unrolled, 2):  # two at a time, since loads in a row overlap on the bus
-        pairs = [("r7", "r8"), ("r9", "r10")][: unrolled - start]
-        lines += [f"ldrsb {register}, [r{side}], #1" for pair in pairs for side, register in enumerate(pair)]
-        for a, b in pairs:
-            lines += [*arithmetic(a, b), f"strb {a}, [r2], #1"]
-    lines += [f"subs r3, #{unrolled}", "bne 1b", "pop {r4-r11, pc}"]
+    *sources, out, left = REGISTERS[:4]
+    free, held = REGISTERS[4 : -len(constants)], REGISTERS[-len(constants) :]
+    steps: list[Step] = []
+    for index in range(unrolled):
+        a, b = (Load(source, index, "ldrsb") for source in sources)
+        steps += [*arithmetic(a, b, *held), ("strb {}, [{}, #{}]", a, out, index)]
+    lines = [ENTER, *itertools.chain(*map(load_constant, held, constants)), f"{Label.ELEMENTS}:"]
+    lines += [*(allocate(steps, free) or ()), *(f"adds {pointer}, #{unrolled}" for pointer in (*sources, out))]
+    lines += [f"subs {left}, #{unrolled}", f"bne {Label.ELEMENTS}b", LEAVE]
     parameters = ["const void *a", "const void *b", "void *out", "int32_t count"]
     return over_runs(node, define(unit, "elementwise", parameters, lines))
 

@@ -7,6 +7,7 @@ import numpy as np
 from firmware_export.c.unit import Unit
 from firmware_export.ir.network import Limits, type_limits
 from firmware_export.kernels.cortex_m4 import assembly as scalar
+from firmware_export.kernels.cortex_m4.assembly import Label, add_constant, load_constant
 
 HELPERS = "kernels/cortex_m55/helium.c"
 VECTOR = 16  # bytes
@@ -18,23 +19,8 @@ def define(unit: Unit, role: str, parameters: Sequence[str], instructions: Seque
     return scalar.define(unit, role, parameters, instructions)
 
 
-def set_to(register: str, number: int) -> list[str]:
-    bits = int(number) % 2**32
-    if -256 <= number < 0:
-        return [f"mvn {register}, #{~number}"]
-    return [f"movw {register}, #{bits & 0xFFFF}"] + [f"movt {register}, #{bits >> 16}"] * (bits > 0xFFFF)
-
-
 def move(register: str, distance: int) -> list[str]:
-    """Add a constant to a core register, without a spare one."""
-    name, length = "add" if distance > 0 else "sub", abs(distance)
-    parts = (
-        (f"{name}w", length & 0xFFF),
-        (name, length & 0xFF000),
-        (name, length & 0xFF00000),
-        (name, length >> 28 << 28),
-    )
-    return [f"{instruction} {register}, {register}, #{part}" for instruction, part in parts if part]
+    return add_constant(register, register, distance)
 
 
 def step_over(access: str, register: str, distance: int, reach: int = BYTE_REACH) -> list[str]:
@@ -53,18 +39,24 @@ def predicated(instructions: Sequence[str], test: str = "") -> str:
     return "\\n".join([head, *(instruction.replace(".", "t.", 1) for instruction in instructions)])
 
 
-def repeat(count: int, body: Sequence[str], *, label: int, counter: str = "lr") -> list[str]:
+def repeat(count: int, body: Sequence[str], *, label: Label, counter: str = "lr") -> list[str]:
     """A loop on LR costs no cycles, but only the innermost one can have it."""
     if count < 2:
         return list(body) * count
     if counter == "lr":
-        return [*set_to("lr", count), "dls lr, lr", f"{label}:", *body, f"le lr, {label}b"]
-    return [*set_to(counter, count), f"{label}:", *body, f"subs {counter}, #1", f"bne {label}b"]
+        return [*load_constant("lr", count), "dls lr, lr", f"{label}:", *body, f"le lr, {label}b"]
+    return scalar.counted_loop(count, body, label, counter)
+
+
+def repeat_as_told(count: str, body: Sequence[str], start: str = "wls", end: str = "le") -> list[str]:
+    """A loop of as many turns as the register `count` says, which may be none."""
+    turn, done = Label.ELEMENTS, Label.DONE
+    return [f"{start} lr, {count}, {done}f", f"{turn}:", *body, f"{end} lr, {turn}b", f"{done}:"]
 
 
 def over_lanes(count: str, bits: int, body: Sequence[str]) -> list[str]:
     """A loop over as many elements as the register `count` says, whose last turn uses only the lanes that are left."""
-    return [f"wlstp.{bits} lr, {count}, 9f", "8:", *body, "letp lr, 8b", "9:"]
+    return repeat_as_told(count, body, f"wlstp.{bits}", "letp")
 
 
 def away_from_zero(vector: str, one: str) -> str:
@@ -82,6 +74,6 @@ def clamp_bytes(limits: Limits, spare: str) -> tuple[list[str], list[str]]:
     """What goes before a loop, using q2 and q3, and what holds the bytes of q0 within `limits` in it."""
     setup, clamps = [], []
     for vector, (name, bound) in zip(("q2", "q3"), narrower_limits(limits, np.dtype(np.int8)), strict=False):
-        setup += [*set_to(spare, int(bound)), f"vdup.8 {vector}, {spare}"]
+        setup += [*load_constant(spare, int(bound)), f"vdup.8 {vector}, {spare}"]
         clamps.append(f"{name}.s8 q0, q0, {vector}")
     return setup, clamps

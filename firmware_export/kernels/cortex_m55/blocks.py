@@ -11,17 +11,18 @@ from typing import Protocol
 
 import numpy as np
 
-from firmware_export.kernels.cortex_m55.assembly import move, set_to
+from firmware_export.kernels.cortex_m4.assembly import ENTER, LEAVE, SAVED_BYTES, Label, load_constant
+from firmware_export.kernels.cortex_m55.assembly import move
 from firmware_export.kernels.cortex_m55.finishing import OUTPUT, Finish
-from firmware_export.kernels.cortex_m55.products import FILTERS_LEFT, INPUTS, SUMS
+from firmware_export.kernels.cortex_m55.products import FILTERS_LEFT, INPUTS, SPARE, SUMS
 from firmware_export.kernels.cortex_m55.tiling import BLOCK, SUM_ROW_BYTES
 from firmware_export.kernels.jobs import ConvolutionJob
 
 PARAMETERS = ("const void *source", "const uint32_t *weights", "void *out", "void *work")
 WORK_BYTES = 3072  # a column that needs more is done in pieces
 # Offsets in the stack frame. Two vectors' worth is free for the caller's code, and further arguments follow the frame.
-SOURCE, _OUTPUT_END, _OUTPUT, WORK, FREE, _FRAME = 0, 4, 8, 12, 16, 52
-ARGUMENTS = _FRAME + 9 * 4 + 8 * 8
+SOURCE, _OUTPUT_END, _OUTPUT, WORK, FREE, _FILTERS_LEFT, _FRAME = 0, 4, 8, 12, 16, 48, 56
+ARGUMENTS = _FRAME + SAVED_BYTES + 8 * 8
 _LEAST_ROWS = 4
 _SPARE_FLASH = 4096  # bytes
 
@@ -37,7 +38,7 @@ class Sweeper(Protocol):
 
 @dataclass(frozen=True)
 class Hooks:
-    """Code that a kind of layer adds. It may use the accumulators, the spare register and the vector registers."""
+    """Code that a kind of layer adds. It may use the accumulators and the vector registers."""
 
     at_start: Sequence[str] = ()
     before_block: Sequence[str] = ()
@@ -75,19 +76,19 @@ def wastes_flash(job: ConvolutionJob, records: np.ndarray) -> bool:
 def instructions(tile: Sweeper, rows: int, filters: int, finish: Finish, hooks: Hooks) -> list[str]:
     """The sums of a block lie at the start of the work area."""
     shift = finish.job.target.dtype.itemsize // 2  # from filters to bytes
-    lines = ["push {r4-r11, lr}", "vpush {d8-d15}", f"sub sp, #{_FRAME}", f"strd r2, r3, [sp, #{_OUTPUT}]"]
-    lines += [*move("r2", filters << shift), f"strd r0, r2, [sp, #{SOURCE}]", f"mov {INPUTS}, r0"]
-    lines += [*set_to(FILTERS_LEFT, -(-filters // tile.filters) * tile.filters), *hooks.at_start]
-    lines += ["1:", *hooks.before_block, f"ldr {SUMS}, [sp, #{WORK}]", "2:"]
-    lines += [*hooks.before_tile, *tile.sweep(rows), *hooks.after_tile, f"sub {FILTERS_LEFT}, #{tile.filters}"]
+    source, out, work = "r0", "r2", "r3"
+    lines = [ENTER, "vpush {d8-d15}", f"sub sp, #{_FRAME}", f"strd {out}, {work}, [sp, #{_OUTPUT}]"]
+    lines += [*move(out, filters << shift), f"strd {source}, {out}, [sp, #{SOURCE}]", f"mov {INPUTS}, {source}"]
+    lines += [*load_constant(FILTERS_LEFT, -(-filters // tile.filters) * tile.filters), *hooks.at_start]
+    lines += [f"{Label.BLOCK}:", *hooks.before_block, f"ldr {SUMS}, [sp, #{WORK}]", f"{Label.FILTERS}:"]
+    sweep, slot = tile.sweep(rows), f"{FILTERS_LEFT}, [sp, #{_FILTERS_LEFT}]"
+    if any(SPARE in line for line in sweep):
+        sweep = [f"str {slot}", *sweep, f"ldr {slot}"]
+    lines += [*hooks.before_tile, *sweep, *hooks.after_tile, f"sub {FILTERS_LEFT}, #{tile.filters}"]
     if tile.filters < min(filters, BLOCK):
-        lines += [f"tst {FILTERS_LEFT}, #{BLOCK - 1}", "bne 2b"]
+        lines += [f"tst {FILTERS_LEFT}, #{BLOCK - 1}", f"bne {Label.FILTERS}b"]
     lines += [*hooks.before_finish, f"ldrd {OUTPUT}, {SUMS}, [sp, #{_OUTPUT}]", *finish.instructions(rows, filters)]
     if filters > BLOCK:
-        lines += [
-            f"ldr r0, [sp, #{_OUTPUT_END}]",
-            f"sub r0, r0, {FILTERS_LEFT}, lsl #{shift}",
-            f"str r0, [sp, #{_OUTPUT}]",
-        ]
-        lines += [f"cmp {FILTERS_LEFT}, #0", "bne 1b"]
-    return [*lines, f"add sp, #{_FRAME}", "vpop {d8-d15}", "pop {r4-r11, pc}"]
+        lines += [f"ldr {OUTPUT}, [sp, #{_OUTPUT_END}]", f"sub {OUTPUT}, {OUTPUT}, {FILTERS_LEFT}, lsl #{shift}"]
+        lines += [f"str {OUTPUT}, [sp, #{_OUTPUT}]", f"cmp {FILTERS_LEFT}, #0", f"bne {Label.BLOCK}b"]
+    return [*lines, f"add sp, #{_FRAME}", "vpop {d8-d15}", LEAVE]

@@ -10,6 +10,7 @@ import itertools
 import numpy as np
 
 from firmware_export.c.unit import Unit, render
+from firmware_export.kernels.cortex_m4.assembly import Label, load_constant
 from firmware_export.kernels.cortex_m55 import blocks
 from firmware_export.kernels.cortex_m55.assembly import (
     BYTE_REACH,
@@ -18,7 +19,7 @@ from firmware_export.kernels.cortex_m55.assembly import (
     define,
     move,
     predicated,
-    set_to,
+    repeat_as_told,
     step_over,
 )
 from firmware_export.kernels.cortex_m55.finishing import finish_for
@@ -28,7 +29,8 @@ from firmware_export.kernels.jobs import Code, ConvolutionJob
 
 _MOST_VECTORS = 32  # in a patch, which is written out
 _MAC_COST = 3  # beside that of an ordinary convolution
-_COLUMNS = ("r3", "r7", "r8", "r9")
+_COLUMNS = ("r3", "r7", "r8", "r10")
+_SCRATCH, _TAPS, _OFFSET, _PLANES, _LINES, _PLANE = "r0", "r0", "r2", "r4", "r6", "r12"
 _FIRST_ADDRESSES, _NEXT_ADDRESSES = blocks.FREE, blocks.FREE + VECTOR
 
 
@@ -83,8 +85,9 @@ def convolve_depthwise(job: ConvolutionJob, unit: Unit) -> Code | None:
 
 def _first_addresses(window_start: int, plane: int) -> list[str]:
     """Where the first channel lies in the first four planes."""
-    lines = ["movs r0, #0", "vidup.u32 q0, r0, #1", *set_to("r0", plane), f"ldr r2, [sp, #{blocks.WORK}]"]
-    lines += [*move("r2", window_start), "vmul.i32 q0, q0, r0", "vadd.i32 q0, q0, r2"]
+    lines = [f"movs {_SCRATCH}, #0", f"vidup.u32 q0, {_SCRATCH}, #1", *load_constant(_SCRATCH, plane)]
+    lines += [f"ldr {_PLANES}, [sp, #{blocks.WORK}]", *move(_PLANES, window_start)]
+    lines += [f"vmul.i32 q0, q0, {_SCRATCH}", f"vadd.i32 q0, q0, {_PLANES}"]
     return [*lines, f"vstrw.32 q0, [sp, #{_NEXT_ADDRESSES}]", f"vstrw.32 q0, [sp, #{_FIRST_ADDRESSES}]"]
 
 
@@ -93,20 +96,25 @@ def _interleave(job: ConvolutionJob, lanes: int, plane: int, line: int) -> list[
     channels, size, word_taps = job.channels, job.source.dtype.itemsize, lanes // 4
     lines = [f"vldrw.u32 {LANE_ADDRESSES}, [sp, #{_NEXT_ADDRESSES}]", f"tst {FILTERS_LEFT}, #{lanes - 1}"]
     if channels % lanes:
-        lines += ["beq 20f", *set_to("r0", channels), f"cmp {FILTERS_LEFT}, r0"]
-    lines += ["bne 21f", "20:", f"vldrw.u32 {LANE_ADDRESSES}, [sp, #{_FIRST_ADDRESSES}]"]
-    lines += [f"ldr r0, [sp, #{blocks.SOURCE}]", f"ldrd r2, r4, [sp, #{blocks.ARGUMENTS}]"]
-    lines += [f"ldr r6, [sp, #{blocks.ARGUMENTS + 8}]", f"sub r2, r2, {FILTERS_LEFT}, lsl #{size - 1}"]
+        lines += [f"beq {Label.FILL}f", *load_constant(_SCRATCH, channels), f"cmp {FILTERS_LEFT}, {_SCRATCH}"]
+    lines += [f"bne {Label.FILLED}f", f"{Label.FILL}:", f"vldrw.u32 {LANE_ADDRESSES}, [sp, #{_FIRST_ADDRESSES}]"]
+    lines += [f"ldr {_TAPS}, [sp, #{blocks.SOURCE}]", f"ldrd {_OFFSET}, {_PLANES}, [sp, #{blocks.ARGUMENTS}]"]
+    lines += [
+        f"ldr {_LINES}, [sp, #{blocks.ARGUMENTS + 8}]",
+        f"sub {_OFFSET}, {_OFFSET}, {FILTERS_LEFT}, lsl #{size - 1}",
+    ]
     lines += [f"vctp.{8 * size} {FILTERS_LEFT}"] * (channels < lanes)
     load, reach = ("vldrb.u8", BYTE_REACH) if channels * size % 4 else ("vldrw.u32", WORD_REACH)
     registers = ", ".join(f"q{index}" for index in range(word_taps))
-    stores = [f"vst{word_taps}{part}.{8 * size} {{{registers}}}, [r12]" for part in range(word_taps)]
+    stores = [f"vst{word_taps}{part}.{8 * size} {{{registers}}}, [{_PLANE}]" for part in range(word_taps)]
     for first in range(0, job.taps, word_taps):
         columns = _COLUMNS[: min(job.taps - first, word_taps)]
-        lines.append(f"ldm r0!, {{{', '.join(columns)}}}" if len(columns) > 1 else f"ldr {columns[0]}, [r0], #4")
-        lines += [f"add {column}, r2" for column in columns]
+        lines.append(
+            f"ldm {_TAPS}!, {{{', '.join(columns)}}}" if len(columns) > 1 else f"ldr {columns[0]}, [{_TAPS}], #4"
+        )
+        lines += [f"add {column}, {_OFFSET}" for column in columns]
         steps = [step_over(f"{load} q{index}", column, channels * size, reach) for index, column in enumerate(columns)]
         loads = list(itertools.chain(*steps))
-        body = [*([predicated(loads)] if channels < lanes else loads), *stores, *move("r12", line)]
-        lines += [f"addw r12, r4, #{first // word_taps * plane}", "wls lr, r6, 7f", "6:", *body, "le lr, 6b", "7:"]
-    return [*lines, "21:"]
+        body = [*([predicated(loads)] if channels < lanes else loads), *stores, *move(_PLANE, line)]
+        lines += [f"addw {_PLANE}, {_PLANES}, #{first // word_taps * plane}", *repeat_as_told(_LINES, body)]
+    return [*lines, f"{Label.FILLED}:"]

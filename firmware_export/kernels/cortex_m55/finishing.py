@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from firmware_export.kernels.cortex_m4.assembly import Label, load_constant
 from firmware_export.kernels.cortex_m55.assembly import (
     VECTOR,
     WORD_REACH,
@@ -12,15 +13,14 @@ from firmware_export.kernels.cortex_m55.assembly import (
     narrower_limits,
     predicated,
     repeat,
-    set_to,
     step_over,
 )
-from firmware_export.kernels.cortex_m55.products import SPARE, SUMS, WEIGHTS
+from firmware_export.kernels.cortex_m55.products import SUMS, WEIGHTS
 from firmware_export.kernels.cortex_m55.tiling import BLOCK
 from firmware_export.kernels.jobs import ConvolutionJob
 
 OUTPUT = "r0"
-_ZERO_POINT, _ONE, _BOUNDS, _LANE_COUNT = "r2", "r4", ("r6", "r8"), "r10"
+_ZERO_POINT, _ONE, _BOUNDS, _LANE_COUNT, _MULTIPLIER = "r2", "r4", ("r6", "r8"), "r10", "r12"
 _TOTALS = ("q0", "q1")
 _LONGEST_NARROWING_SHIFT = 16
 
@@ -54,15 +54,20 @@ class Finish(ABC):
                 fetches[name, half] = load * (not held), register
                 size += 4 * values.itemsize
         if self.common_multiplier:
-            setup.append(f"ldr {SPARE}, [{WEIGHTS}, #{size}]")
-            fetches |= {("multiplier", half): ([], SPARE) for half in (0, 1)}
+            setup.append(f"ldr {_MULTIPLIER}, [{WEIGHTS}, #{size}]")
+            fetches |= {("multiplier", half): ([], _MULTIPLIER) for half in (0, 1)}
             size += len(self.common_multiplier)
         maximum = "vmaxnm.f32" if job.source.dtype.kind == "f" else "vmax.s32"
         body = self._load_row(0)
         for _ in range(job.pool - 1):
             body += [*self._load_row(2), f"{maximum} q0, q0, q2", f"{maximum} q1, q1, q3"]
         more_setup, rest = self._convert(fetches, filters, job.filters * job.target.dtype.itemsize * (rows > job.pool))
-        return [*setup, *more_setup, *repeat(rows // job.pool, body + rest, label=5), f"adds {WEIGHTS}, #{size}"]
+        return [
+            *setup,
+            *more_setup,
+            *repeat(rows // job.pool, body + rest, label=Label.ROWS),
+            f"adds {WEIGHTS}, #{size}",
+        ]
 
     def _has_room(self) -> bool:
         """Whether the constants can stay in registers from row to row."""
@@ -132,7 +137,7 @@ class _Rescaled(Finish):
         assert rescale
         # Where negative results are clamped, it does not matter how they round.
         signed = job.limits[0] < job.target.zero_point and not rescale.wide
-        setup, body = set_to(_ONE, 1) * signed, []
+        setup, body = load_constant(_ONE, 1) * signed, []
         for half in (0, 1):
             body += _apply("vadd.i32", "bias", half, fetches) + _apply("vshl.s32", "raise", half, fetches)
             body += _apply("vqdmulh.s32" if rescale.wide else "vqrdmulh.s32", "multiplier", half, fetches)
@@ -150,14 +155,14 @@ class _Rescaled(Finish):
             body += [f"vqrshrnb.s32 q0, q0, #{-rescale.shifts[0]}", f"vqrshrnt.s32 q0, q1, #{-rescale.shifts[0]}"]
         bits = 8 * job.target.dtype.itemsize
         if bits == 8:
-            setup += set_to(_ZERO_POINT, job.target.zero_point)
+            setup += load_constant(_ZERO_POINT, job.target.zero_point)
             body += [f"vqadd.s16 q0, q0, {_ZERO_POINT}", "vqmovnb.s16 q0, q0"]
         for register, (name, bound) in zip(_BOUNDS, narrower_limits(job.limits, job.target.dtype), strict=False):
-            setup += set_to(register, int(bound))
+            setup += load_constant(register, int(bound))
             body += [f"vdup.{bits} q1, {register}", f"{name}.s{bits} q0, q0, q1"]
         store, *onward = step_over("vstrb.16 q0" if bits == 8 else "vstrh.16 q0", OUTPUT, row_bytes)
         if filters < BLOCK:
-            setup += set_to(_LANE_COUNT, filters)
+            setup += load_constant(_LANE_COUNT, filters)
             (body if signed else setup).append(f"vctp.16 {_LANE_COUNT}")  # the test for a sign overwrites P0
             store = predicated([store])
         return setup, [*body, store, *onward]
@@ -176,9 +181,12 @@ class _Words(Finish):
         limits = [] if self.job.raw else narrower_limits(self.job.limits, self.job.target.dtype)
         setup, body = [], []
         for (_, bound), register in zip(limits, ("q6", "q7"), strict=False):
-            setup += [*set_to(_BOUNDS[0], int(np.float32(bound).view(np.uint32))), f"vdup.32 {register}, {_BOUNDS[0]}"]
+            setup += [
+                *load_constant(_BOUNDS[0], int(np.float32(bound).view(np.uint32))),
+                f"vdup.32 {register}, {_BOUNDS[0]}",
+            ]
         if filters < BLOCK:
-            setup += [*set_to(_LANE_COUNT, filters % 4), f"vctp.32 {_LANE_COUNT}"]
+            setup += [*load_constant(_LANE_COUNT, filters % 4), f"vctp.32 {_LANE_COUNT}"]
         halves = _TOTALS[: -(-filters // 4)]
         for half, total in enumerate(halves):
             body += _apply("vmul.f32", "scale", half, fetches) + _apply("vadd.f32", "bias", half, fetches)

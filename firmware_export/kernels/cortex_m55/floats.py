@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from firmware_export.c.unit import Unit
+from firmware_export.kernels.cortex_m4.assembly import Label
 from firmware_export.kernels.cortex_m55 import blocks
 from firmware_export.kernels.cortex_m55.assembly import VECTOR, WORD_REACH, move, repeat, step_over
 from firmware_export.kernels.cortex_m55.finishing import finish_for
@@ -35,7 +36,6 @@ def convolve_floats(job: ConvolutionJob, unit: Unit) -> Code | None:
     records = blocks.pack(finish, job.filters // groups, tile.pack)
     if blocks.wastes_flash(job, records):
         return None
-    unit.include("kernels/cortex_m55/floats.c")
     instructions = blocks.instructions(tile, layout.piece, job.filters // groups, finish, blocks.Hooks())
     return Code(layout.calls(instructions, records, unit), layout.work_bytes)
 
@@ -66,7 +66,7 @@ class _Tile:
         height = -(-rows // -(-rows // _MOST_ROWS))
         turns, rest = divmod(rows, height)
         body = [*self._rows(height, height * stride), *move(WEIGHTS, -weight_bytes)]
-        lines = repeat(turns, body, label=3, counter=ROWS_LEFT)
+        lines = repeat(turns, body, label=Label.ROWS, counter=ROWS_LEFT)
         lines += self._rows(rest, rest * stride) if rest else move(WEIGHTS, weight_bytes)
         return lines + move(INPUTS, self._filter_bytes - rows * stride) + move(SUMS, VECTOR - rows * SUM_ROW_BYTES)
 
@@ -84,7 +84,9 @@ class _Tile:
         """The code, and how far it moves INPUTS. Going down the rows and up again keeps that pointer's steps short."""
         window, length = self.job.window, self.job.weights[0].size // self._runs
         stride, (turns, rest) = window.stride * self.line, divmod(length, 4)
-        lines = repeat(turns, self._step(range(rows), 2, stride) + self._step(range(rows)[::-1], 2, -stride), label=6)
+        lines = repeat(
+            turns, self._step(range(rows), 2, stride) + self._step(range(rows)[::-1], 2, -stride), label=Label.ELEMENTS
+        )
         moved = 4 * length
         if rest:
             lines += self._step(range(rows), min(rest, 2), stride)
@@ -92,7 +94,7 @@ class _Tile:
         if self._runs > 1:
             lines += move(INPUTS, window.dilation * self.line - moved)
             moved = self._runs * window.dilation * self.line
-        return repeat(self._runs, lines, label=4, counter=SPARE), moved
+        return repeat(self._runs, lines, label=Label.DEPTH, counter=SPARE), moved
 
     def _step(self, rows: range, count: int, stride: int) -> list[str]:
         """One or two inputs of each row. A row's are loaded before the products of the row before it."""
@@ -147,5 +149,5 @@ class _DepthwiseTile(_Tile):
         for row in range(rows):
             onward = stride if row < rows - 1 else tap_bytes - row * stride
             lines += [*step_over("vldrw.u32 q7", INPUTS, onward, WORD_REACH), f"vfma.f32 q{row}, q6, q7"]
-        lines = repeat(taps, lines, label=6) + move(INPUTS, (window.dilation - 1) * self.line)
-        return repeat(window.size, lines, label=4, counter=SPARE), window.size * window.dilation * self.line
+        lines = repeat(taps, lines, label=Label.ELEMENTS) + move(INPUTS, (window.dilation - 1) * self.line)
+        return repeat(window.size, lines, label=Label.DEPTH, counter=SPARE), window.size * window.dilation * self.line

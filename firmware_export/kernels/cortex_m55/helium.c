@@ -1,7 +1,3 @@
-#if !defined(__GNUC__) || !defined(__ARM_FEATURE_MVE) || defined(__ARM_BIG_ENDIAN)
-#error "These kernels need GCC or Clang and a little-endian Cortex-M with Helium (-mcpu=cortex-m55 -mfloat-abi=hard)."
-#endif
-
 SMALL_HELPER void fill_bytes(void *to, int32_t count, int32_t value)
 {
     __asm__ volatile("vdup.8 q0, %2\n\t"

@@ -7,17 +7,18 @@ import numpy as np
 
 from firmware_export.c.unit import Unit, store
 from firmware_export.ir.network import Limits, Reduce, Window, type_limits
+from firmware_export.kernels.cortex_m4.assembly import Label, load_constant
 from firmware_export.kernels.cortex_m55.assembly import (
     VECTOR,
     clamp_bytes,
     define,
     move,
     over_lanes,
-    set_to,
     step_over,
 )
 from firmware_export.kernels.jobs import Code, PoolJob
 
+_FROM, _TO, _COUNT, _WIDTH, _DIVISOR, _SCRATCH = "r0", "r1", "r2", "r3", "r3", "r12"
 _MOST_LINES = 10  # that one call folds in
 _LARGEST_MEAN = 2896  # values; up to here, one rounded product divides exactly
 _LEAST_LANES = 3  # with fewer, scalar code is as fast
@@ -43,14 +44,14 @@ def pool(job: PoolJob, unit: Unit) -> Code | None:
         row += count
 
     size, averages = job.target.size, job.kind == "mean"
-    total_bytes = 4 if averages else 1
+    total_type, total_bytes = ("int32_t", 4) if averages else ("int8_t", 1)
     in_work = averages or job.accumulated or job.limits[1] < 127
-    body = [f"{'int32_t' if averages else 'int8_t'} *const totals = {'work' if in_work else 'output'};"]
+    body = [f"{total_type} *const totals = ({total_type} *){'work' if in_work else 'output'};"]
     body += [f"uint32_t columns = {max(job.accumulated - 1, 0)};"] * averages
     body += [
         f"if (edges & STARTS) fill_bytes(totals, {size * total_bytes}, {0 if averages else job.limits[0]});",
         f"for (int32_t tap = 0; tap < {job.taps}; tap++) {{",
-        "    const int8_t *const column = inputs[tap];",
+        "    const int8_t *const column = (const int8_t *)inputs[tap];",
         "    if (!column) continue;",
         *(f"    {line}" for line in ["columns++;"] * averages + folds),
         "}",
@@ -58,10 +59,10 @@ def pool(job: PoolJob, unit: Unit) -> Code | None:
     if averages:
         body += ["if (!(edges & ENDS)) return;", *(f"{_divide(job.limits, unit)}({arguments});" for arguments in means)]
     elif in_work:
-        setup, clamps = clamp_bytes((-128, job.limits[1]), "r3")
-        turn = [f"vldrb.8 q0, [r0], #{VECTOR}", *clamps, f"vstrb.8 q0, [r1], #{VECTOR}"]
+        setup, clamps = clamp_bytes((-128, job.limits[1]), _SCRATCH)
+        turn = [f"vldrb.8 q0, [{_FROM}], #{VECTOR}", *clamps, f"vstrb.8 q0, [{_TO}], #{VECTOR}"]
         parameters = ["const int8_t *totals", "void *out", "int32_t count"]
-        function = define(unit, "limit", parameters, ["push {lr}", *setup, *over_lanes("r2", 8, turn), "pop {pc}"])
+        function = define(unit, "limit", parameters, ["push {lr}", *setup, *over_lanes(_COUNT, 8, turn), "pop {pc}"])
         body.append(f"if (edges & ENDS) {function}(totals, output, {size});")
     return Code("\n".join(body), size * total_bytes * bool(in_work))
 
@@ -77,8 +78,8 @@ def reduce(node: Reduce, unit: Unit) -> Code | None:
     start = dict(zip(("max", "min"), type_limits(source.dtype), strict=True)).get(node.kind, 0)
     rows = target.size // width
     body = [
-        f"{total_type} *const totals = work;",
-        "const int8_t *const in = inputs[0];",
+        f"{total_type} *const totals = ({total_type} *)work;",
+        "const int8_t *const in = (const int8_t *)inputs[0];",
         f"if (edges & STARTS) fill_bytes(totals, {target.size * total_bytes}, {start});",
         *_fold(node.kind, "in", "totals", lines=lines, width=width, rows=rows, stride=lines * width, unit=unit),
         "if (!(edges & ENDS)) return;",
@@ -111,24 +112,34 @@ def _fold(
 def _folding(kind: str, lines: int, width: int, stride: int, unit: Unit) -> str:
     bits, combine = {"max": (8, "vmax.s8"), "min": (8, "vmin.s8")}.get(kind, (32, "vadd.i32"))
     lanes, totals = 8 * VECTOR // bits, "b.8" if bits == 8 else "w.32"
-    body = [f"vldr{totals} q0, [r1]"]
+    body = [f"vldr{totals} q0, [{_TO}]"]
     for line in range(lines):
         onward = width if line < lines - 1 else lanes - line * width
-        body += [*step_over(f"vldrb.s{bits} q1", "r0", onward), f"{combine} q0, q0, q1"]
-    body.append(f"vstr{totals} q0, [r1], #{VECTOR}")
+        body += [*step_over(f"vldrb.s{bits} q1", _FROM, onward), f"{combine} q0, q0, q1"]
+    body.append(f"vstr{totals} q0, [{_TO}], #{VECTOR}")
     passed = -(-width // lanes) * lanes
-    code = ["push {lr}", *set_to("r3", width), "1:"]
-    code += [*over_lanes("r3", bits, body), *move("r0", stride - passed), *move("r1", (width - passed) * bits // 8)]
+    code = ["push {lr}", *load_constant(_WIDTH, width), f"{Label.ROWS}:"]
+    code += [*over_lanes(_WIDTH, bits, body), *move(_FROM, stride - passed), *move(_TO, (width - passed) * bits // 8)]
     parameters = ["const int8_t *lines", "void *totals", "int32_t rows"]
-    return define(unit, "fold", parameters, [*code, "subs r2, #1", "bne 1b", "pop {pc}"])
+    return define(unit, "fold", parameters, [*code, f"subs {_COUNT}, #1", f"bne {Label.ROWS}b", "pop {pc}"])
 
 
 def _divide(limits: Limits, unit: Unit) -> str:
     """A reciprocal that is a little too large makes halves round away from zero."""
-    setup, clamps = clamp_bytes(limits, "r12")
-    reciprocal = ["mov r12, #0x80000000", "udiv r3, r12, r3", "adds r3, #1", "it mi\\nmvnmi r3, r12"]
-    body = [f"vldrw.32 q0, [r0], #{VECTOR}", "vqrdmulh.s32 q0, q0, r3", *clamps, "vstrb.32 q0, [r1], #4"]
+    setup, clamps = clamp_bytes(limits, _SCRATCH)
+    reciprocal = [
+        f"mov {_SCRATCH}, #0x80000000",
+        f"udiv {_DIVISOR}, {_SCRATCH}, {_DIVISOR}",
+        f"adds {_DIVISOR}, #1",
+        f"it mi\\nmvnmi {_DIVISOR}, {_SCRATCH}",
+    ]
+    body = [
+        f"vldrw.32 q0, [{_FROM}], #{VECTOR}",
+        f"vqrdmulh.s32 q0, q0, {_DIVISOR}",
+        *clamps,
+        f"vstrb.32 q0, [{_TO}], #4",
+    ]
     parameters = ["const int32_t *totals", "int8_t *out", "int32_t count", "uint32_t divisor"]
     return define(
-        unit, "divide", parameters, ["push {lr}", *reciprocal, *setup, *over_lanes("r2", 32, body), "pop {pc}"]
+        unit, "divide", parameters, ["push {lr}", *reciprocal, *setup, *over_lanes(_COUNT, 32, body), "pop {pc}"]
     )

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from firmware_export.kernels.cortex_m55.assembly import BYTE_REACH, VECTOR, WORD_REACH, move, set_to
+from firmware_export.kernels.cortex_m4.assembly import load_constant
+from firmware_export.kernels.cortex_m55.assembly import BYTE_REACH, VECTOR, WORD_REACH, move
 
 # VMLADAV adds into even registers only, which leaves the odd ones for pointers and counters.
 ACCUMULATORS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
-WEIGHTS, INPUTS, SUMS, ROWS_LEFT, SPARE, FILTERS_LEFT = "r1", "r3", "r5", "r7", "r9", "r11"
+WEIGHTS, INPUTS, SUMS, ROWS_LEFT, FILTERS_LEFT = "r1", "r3", "r5", "r7", "r11"
+SPARE = FILTERS_LEFT  # which waits on the stack meanwhile, since r9 may be reserved
 LANE_ADDRESSES = "q7"  # in place of INPUTS, where each vector is gathered from four words
 _STORE_DELAY = 2  # products between a sum's last one and its store, to cover the latency
 
@@ -32,7 +34,7 @@ class Pointer:
         if not (self.gathers and distance):
             return move(self.register, distance)
         name = "vadd" if distance > 0 else "vsub"
-        return [*set_to(SPARE, abs(distance)), f"{name}.i32 {self.register}, {self.register}, {SPARE}"]
+        return [*load_constant(SPARE, abs(distance)), f"{name}.i32 {self.register}, {self.register}, {SPARE}"]
 
     def walk(self, loads: Sequence[tuple[int, int]], end: int) -> tuple[list[list[str]], int]:
         """The code of each load (vector register, offset), and how far the pointer then is from `end`."""

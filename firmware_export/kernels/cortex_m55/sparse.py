@@ -6,8 +6,9 @@ eight equal parts, one a lane, so that each lane finds its next place by adding 
 
 import numpy as np
 
+from firmware_export.kernels.cortex_m4.assembly import Label
 from firmware_export.kernels.cortex_m55 import blocks
-from firmware_export.kernels.cortex_m55.assembly import VECTOR, move, repeat
+from firmware_export.kernels.cortex_m55.assembly import VECTOR, move, repeat, repeat_as_told
 from firmware_export.kernels.cortex_m55.products import WEIGHTS
 from firmware_export.kernels.cortex_m55.tiling import Patch, Tile
 from firmware_export.kernels.jobs import ConvolutionJob
@@ -17,6 +18,7 @@ GAP_BITS = (4, 8)
 _LANES = 8
 _TILE_BYTES = 2048  # of RAM; one filter alone may take twice as much
 _CODE_BYTES = 96
+_CLEARED, _TURNS, _SPREAD = "r0", "r0", "r2"
 
 
 def may_pay(job: ConvolutionJob) -> bool:
@@ -56,11 +58,16 @@ def encode(weights: np.ndarray, gap_bits: int) -> bytes:
 
 def hooks(tile: Tile, gap_bits: int, offset: int) -> blocks.Hooks:
     """The weights are spread out at `offset` in the work area."""
-    lines = [f"ldr r2, [sp, #{blocks.WORK}]", *move("r2", offset), "mov r0, r2", "vmov.i32 q0, #0"]
+    lines = [
+        f"ldr {_SPREAD}, [sp, #{blocks.WORK}]",
+        *move(_SPREAD, offset),
+        f"mov {_CLEARED}, {_SPREAD}",
+        "vmov.i32 q0, #0",
+    ]
     turns, rest = divmod(-(-tile.weight_bytes // VECTOR), 8)
-    clear = [f"vstrw.32 q0, [r0], #{VECTOR}"]
-    lines += [*repeat(turns, clear * 8, label=6), *clear * rest]
-    lines += [f"ldr r0, [{WEIGHTS}], #4", f"vldrw.u32 q0, [{WEIGHTS}], #{VECTOR}"]
+    clear = [f"vstrw.32 q0, [{_CLEARED}], #{VECTOR}"]
+    lines += [*repeat(turns, clear * 8, label=Label.ELEMENTS), *clear * rest]
+    lines += [f"ldr {_TURNS}, [{WEIGHTS}], #4", f"vldrw.u32 q0, [{WEIGHTS}], #{VECTOR}"]
     # The places are in q0, a turn's two gaps in q1 and q2, and the weights in q3.
     first, second, weights = (f"vldrb.u16 q{vector}, [{WEIGHTS}], #{_LANES}" for vector in (1, 2, 3))
     if gap_bits == 4:
@@ -68,7 +75,7 @@ def hooks(tile: Tile, gap_bits: int, offset: int) -> blocks.Hooks:
         turn = [second, "vand q1, q2, q4", weights, "vshr.u16 q2, q2, #4", "vadd.i16 q0, q0, q1"]
     else:
         turn = [first, "vadd.i16 q0, q0, q1", second, weights]
-    store = "vstrb.16 q3, [r2, q0]"
-    lines += ["wls lr, r0, 7f", "6:", *turn, store, weights, "vadd.i16 q0, q0, q2", store, "le lr, 6b", "7:"]
-    lines += [f"str {WEIGHTS}, [sp, #{blocks.FREE}]", f"mov {WEIGHTS}, r2"]
+    store = f"vstrb.16 q3, [{_SPREAD}, q0]"
+    lines += repeat_as_told(_TURNS, [*turn, store, weights, "vadd.i16 q0, q0, q2", store])
+    lines += [f"str {WEIGHTS}, [sp, #{blocks.FREE}]", f"mov {WEIGHTS}, {_SPREAD}"]
     return blocks.Hooks(before_tile=lines, after_tile=[f"ldr {WEIGHTS}, [sp, #{blocks.FREE}]"])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+from firmware_export.kernels.cortex_m4.assembly import Label
 from firmware_export.kernels.cortex_m55.assembly import VECTOR, move, repeat
 from firmware_export.kernels.cortex_m55.products import (
     ACCUMULATORS,
@@ -82,7 +83,7 @@ class Tile:
         rest, rest_cost = self._turn(
             rows - turns * self.rows, tuple(end - turns * step for end, step in zip(onward, down, strict=True))
         )
-        return repeat(turns, body, label=3, counter=ROWS_LEFT) + rest, turns * (turn_cost + 4) + rest_cost + 6
+        return repeat(turns, body, label=Label.ROWS, counter=ROWS_LEFT) + rest, turns * (turn_cost + 4) + rest_cost + 6
 
     def _turn(self, rows: int, ends: tuple[int, ...]) -> tuple[list[str], float]:
         patch = self.patch
@@ -104,7 +105,7 @@ class Tile:
             )
         moves = patch.inputs.move(ends[0] - patch.chunk_offset(patch.chunks))
         moves += move(WEIGHTS, ends[1] - self.weight_bytes) + move(SUMS, ends[2])
-        lines = first + repeat(turns, body, label=4, counter=SPARE) + last + moves
+        lines = first + repeat(turns, body, label=Label.DEPTH, counter=SPARE) + last + moves
         return lines, first_cost + turns * (body_cost + 4) + 1.5 * len(last + moves)
 
     def _stretch(

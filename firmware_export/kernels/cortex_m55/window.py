@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from firmware_export.c.unit import Unit, render
+from firmware_export.kernels.cortex_m4.assembly import Label, load_constant
 from firmware_export.kernels.cortex_m55 import blocks
 from firmware_export.kernels.cortex_m55.assembly import (
     VECTOR,
@@ -13,7 +14,6 @@ from firmware_export.kernels.cortex_m55.assembly import (
     over_lanes,
     predicated,
     repeat,
-    set_to,
     step_over,
 )
 from firmware_export.kernels.cortex_m55.tiling import SUM_ROW_BYTES
@@ -21,6 +21,7 @@ from firmware_export.kernels.jobs import ConvolutionJob
 
 _DIRECT_WORK_BYTES = 1024
 _UNROLLED_VECTORS = 8
+_FROM, _TO, _COUNT, _OFFSETS, _SCRATCH = "r0", "r1", "r2", "r3", "r3"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,21 +70,21 @@ class Layout:
         if width < VECTOR and self.groups == 1 and offsets.max() < 256**lane:
             # A turn loads a whole vector but moves on by whole lines only, so the count includes what is loaded twice.
             step, bits, letter = VECTOR // width * width, 8 * lane, {1: "b", 2: "h", 4: "w"}[lane]
-            body = [f"vldr{letter}.u{bits} q0, [r0], #{step}", f"vstr{letter}.{bits} q0, [r1, q1]"]
-            body += move("r1", step // width * line)
-            lines = ["push {lr}", "vldrb.u8 q1, [r3]", *over_lanes("r2", bits, body), "pop {pc}"]
+            body = [f"vldr{letter}.u{bits} q0, [{_FROM}], #{step}", f"vstr{letter}.{bits} q0, [{_TO}, q1]"]
+            body += move(_TO, step // width * line)
+            lines = ["push {lr}", f"vldrb.u8 q1, [{_OFFSETS}]", *over_lanes(_COUNT, bits, body), "pop {pc}"]
             function = define(unit, "scatter", [*parameters, "const void *offsets"], lines)
             twice = f" + (lines * {width} - {VECTOR + 1 - step}) / {step} * {VECTOR - step}" * (step < VECTOR)
             table = unit.constant(offsets.astype(np.uint8 if lane == 1 else f"<i{lane}"), "offsets")
             return f"{function}(from, to, (lines * {width}{twice}) / {lane}, {table});"
 
         inner, rest = (width - 1) // VECTOR, width % VECTOR  # the last vector also moves the pointers to the next line
-        vector = [f"vldrb.u8 q0, [r0], #{VECTOR}", f"vstrb.8 q0, [r1], #{VECTOR}"]
+        vector = [f"vldrb.u8 q0, [{_FROM}], #{VECTOR}", f"vstrb.8 q0, [{_TO}], #{VECTOR}"]
         turns, single = divmod(inner, _UNROLLED_VECTORS)
-        body = repeat(turns, vector * _UNROLLED_VECTORS, label=2, counter="r3") + vector * single
-        load, *from_onward = step_over("vldrb.u8 q0", "r0", source_line - inner * VECTOR)
-        store, *to_onward = step_over("vstrb.8 q0", "r1", line - inner * VECTOR)
+        body = repeat(turns, vector * _UNROLLED_VECTORS, label=Label.COPY, counter=_SCRATCH) + vector * single
+        load, *from_onward = step_over("vldrb.u8 q0", _FROM, source_line - inner * VECTOR)
+        store, *to_onward = step_over("vstrb.8 q0", _TO, line - inner * VECTOR)
         body += [*([predicated([load, store])] if rest else [load, store]), *from_onward, *to_onward]
-        setup = [*set_to("r3", rest), "vctp.8 r3"] if rest else []
-        lines = ["push {lr}", *setup, "dls lr, r2", "1:", *body, "le lr, 1b", "pop {pc}"]
+        setup = [*load_constant(_SCRATCH, rest), f"vctp.8 {_SCRATCH}"] if rest else []
+        lines = ["push {lr}", *setup, f"dls lr, {_COUNT}", f"{Label.ROWS}:", *body, f"le lr, {Label.ROWS}b", "pop {pc}"]
         return f"{define(unit, 'copy', parameters, lines)}(from, to, lines);"

@@ -1,0 +1,327 @@
+"""The function that multiplies a window by a layer's weights: for each group of filters, every tile of rows.
+
+The window has a plane for each word of two int16 inputs, and in it that word of every line. A word of weights holds
+two inputs' weights for two filters, and is used twice: SXTB16 takes out the low bytes for the first filter, and SMLAD
+on the word as it stands gives 256 * second + first. Subtracting the two sums then leaves the second filter's, so the
+weights stay 8 bits wide in flash at half the usual cost of widening.
+
+A group's record is its biases, its weights and its rescaling constants. It comes from flash once for all the rows,
+either because it fits the cache or because it is copied to RAM first.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from firmware_export.kernels.cortex_m4.assembly import (
+    ENTER,
+    LEAVE,
+    LONGEST_OFFSET,
+    REGISTERS,
+    Label,
+    add_constant,
+    bytes_of,
+    copy_words,
+    counted_loop,
+    cycles_of,
+    load_constant,
+    move_words,
+)
+from firmware_export.kernels.cortex_m4.registers import Load, Operand, Step, Temporary, allocate
+from firmware_export.kernels.cortex_m4.rescaling import Rounding
+from firmware_export.kernels.costs import BYTE_WAIT, CACHED_CODE_BYTES, CACHED_DATA_BYTES
+
+PARAMETERS = ("const word *window", "const uint32_t *records", "void *out", "const uint32_t *end")
+Staging = Literal["none", "copy", "nibbles"]  # how a record gets to the RAM just before the window
+
+_INPUTS, _WEIGHTS, _SPARE = "r0", "r1", "r2"
+_OUT, _RECORDS_END, _NEXT_RECORD, _DEPTH_END, _ROWS_END, _COMMON, _FRAME = 0, 4, 8, 12, 16, 24, 40  # on the stack
+_TALLEST = {1: 3, 2: 2, 3: 1}  # tile, by its pairs of filters
+_LOOP_CYCLES = 5
+_BODY_BYTES = (0, 160, 300, 450, 600, 800)  # tried for the products of a tile
+
+
+@dataclass(frozen=True)
+class Product:
+    """All that the code depends on, but the rows."""
+
+    planes: int
+    lines: int  # in a plane
+    size: int  # how many lines of a plane an output row reads
+    stride: int
+    dilation: int
+    out_stride: int  # bytes
+    shared: bool  # whether the two filters' sums are small enough to share a word
+    rounding: Rounding | None  # None for raw sums
+    common: tuple[int, ...] = ()  # the rescaling constants, if all filters have the same
+
+    @property
+    def order(self) -> list[int]:
+        """Of a plane's weights, such that each reads most of the lines of the one before."""
+        return sorted(range(self.size), key=lambda k: k * self.dilation % self.stride)
+
+    def record_words(self, pairs: int) -> tuple[int, int, int]:
+        """Of biases, of weights and of constants."""
+        weights = pairs * self.planes * self.size
+        if not self.rounding:
+            return 0, weights, 0
+        return (
+            2 * pairs,
+            weights,
+            2 * pairs * (self.rounding.constants + (not self.rounding.doubled)) * (not self.common),
+        )
+
+    def flash_words(self, pairs: int, staging: Staging) -> int:
+        biases, weights, constants = self.record_words(pairs)
+        return biases + (-(-weights // 2) if staging == "nibbles" else weights) + constants
+
+    def staged_bytes(self, pairs: int, staging: Staging) -> int:
+        return 4 * sum(self.record_words(pairs)) * (staging != "none")
+
+
+class Band(NamedTuple):
+    """Neighbouring tiles of one height."""
+
+    rows: int
+    tiles: int
+    unroll: int  # planes in a turn of the loop
+
+
+class Tiling(NamedTuple):
+    pairs: int
+    bands: tuple[Band, ...]
+    staging: Staging
+    cycles: float  # for one group, waits included
+    code_bytes: int
+
+
+@lru_cache(maxsize=512)
+def tilings(product: Product, rows: int, filters: int, stagings: tuple[Staging, ...]) -> list[Tiling]:
+    found = []
+    for pairs in range(1, min(filters // 2, 3 if rows == 1 else 2) + 1):
+        for split in _splits(rows, _TALLEST[pairs]):
+            for options in itertools.product(*(_band_options(product, pairs, *band) for band in split)):
+                bands, cycles, sizes = zip(*options, strict=True)
+                for staging in stagings:
+                    more_cycles, more_bytes = _fetching(product, pairs, staging, sum(band.tiles for band in bands))
+                    size = sum(sizes) + more_bytes
+                    total = sum(cycles) + more_cycles + size * BYTE_WAIT * (size > CACHED_CODE_BYTES)
+                    found.append(Tiling(pairs, bands, staging, total, size))
+    return found
+
+
+def _splits(rows: int, tallest: int) -> Iterator[list[tuple[int, int]]]:
+    """Bands as (rows of a tile, tiles)."""
+    tall = min(tallest, rows)
+    tiles, rest = divmod(rows, tall)
+    yield [(tall, tiles)] + [(rest, 1)] * (rest > 0)
+    if tall == 3 and rest == 1:
+        yield [(3, tiles - 1)] * (tiles > 1) + [(2, 2)]
+    if tall > 1:
+        yield [(1, rows)]  # for offsets that are out of a taller tile's reach
+
+
+@lru_cache(maxsize=1024)
+def _band_options(product: Product, pairs: int, rows: int, tiles: int) -> list[tuple[Band, float, int]]:
+    """Each with its cycles and bytes."""
+    tile, planes = _Tile(product, pairs, rows), product.planes
+    if not (one := tile.products(1, starts=False)) or not tile.finish(0):
+        return []
+
+    def written(unroll: int) -> int:
+        return unroll + planes % unroll
+
+    unrolls = set()
+    for budget in _BODY_BYTES[: 1 if rows == 1 < tiles else None]:
+        most = min(max(budget // bytes_of(one), 1), tile.longest_body, planes)
+        fitting = [unroll for unroll in range(1, most + 1) if written(unroll) <= most]
+        unrolls.add(min(fitting, key=lambda unroll: (planes // unroll, -unroll * (unroll == planes), written(unroll))))
+    options = []
+    for unroll in sorted(unrolls):
+        lines, cycles = tile.whole(unroll, 0, 0, 0)
+        size = bytes_of(lines) + 8 + 10 * (tiles > 1)
+        if size <= CACHED_CODE_BYTES or not options:
+            options.append((Band(rows, tiles, unroll), tiles * (cycles + 2 + _LOOP_CYCLES * (tiles > 1)), size))
+    return options
+
+
+def _fetching(product: Product, pairs: int, staging: Staging, tiles: int) -> tuple[float, int]:
+    """The cycles and the code that it takes to get a group's record, and to loop over groups."""
+    words = product.flash_words(pairs, staging)
+    if staging == "none":
+        return 4 * words * BYTE_WAIT * (1 if 4 * words <= CACHED_DATA_BYTES else tiles) + 8, 28
+    return words * (4 * BYTE_WAIT + (2.3 if staging == "copy" else 8.7)) + 22, 28 + bytes_of(
+        _stage(product, pairs, staging)
+    )
+
+
+def function(product: Product, tiling: Tiling) -> list[str]:
+    pairs, staged = tiling.pairs, tiling.staging != "none"
+    line_bytes, width = 4 * product.stride, 1 if product.rounding else 4
+    lines = [ENTER, f"sub sp, #{_FRAME}", f"strd r2, r3, [sp, #{_OUT}]", *[f"str r1, [sp, #{_NEXT_RECORD}]"] * staged]
+    for index, number in enumerate(product.common):
+        lines += [*load_constant(_SPARE, number), f"str {_SPARE}, [sp, #{_COMMON + 4 * index}]"]
+    body, row = _stage(product, pairs, tiling.staging), 0
+    for index, band in enumerate(tiling.bands):
+        tile, row = _Tile(product, pairs, band.rows), row + band.rows * band.tiles
+        # How far the inputs, the weights and the outputs move: to the next tile, and from there to the next group.
+        down = band.rows * line_bytes, 0, band.rows * product.out_stride
+        onward = -row * line_bytes, 4 * sum(product.record_words(pairs)), 2 * pairs * width - row * product.out_stride
+        if index < len(tiling.bands) - 1:
+            onward = 0, 0, 0
+        if band.tiles == 1:
+            body += tile.whole(band.unroll, *map(sum, zip(down, onward, strict=True)))[0]
+            continue
+        end = f"[sp, #{_ROWS_END + 4 * index}]"
+        lines += [*add_constant(_SPARE, _INPUTS, row * line_bytes), f"str {_SPARE}, {end}"]
+        body += [f"{Label.ROWS}:", *tile.whole(band.unroll, *down)[0]]
+        body += [f"ldr {_SPARE}, {end}", f"cmp {_INPUTS}, {_SPARE}", f"bne {Label.ROWS}b"]
+        body += add_constant(_INPUTS, _INPUTS, onward[0]) + add_constant(_WEIGHTS, _WEIGHTS, onward[1])
+        if onward[2]:
+            body += [f"ldr {_SPARE}, [sp, #{_OUT}]", *add_constant(_SPARE, _SPARE, onward[2])]
+            body.append(f"str {_SPARE}, [sp, #{_OUT}]")
+    body += [f"ldr {_SPARE}, [sp, #{_RECORDS_END}]", *[f"ldr {_WEIGHTS}, [sp, #{_NEXT_RECORD}]"] * staged]
+    body += [f"cmp {_WEIGHTS}, {_SPARE}", f"bne {Label.FILTERS}b"]
+    return [*lines, f"{Label.FILTERS}:", *body, f"add sp, #{_FRAME}", LEAVE]
+
+
+def _stage(product: Product, pairs: int, staging: Staging) -> list[str]:
+    """Bring the record at the weights' pointer to RAM, and point there."""
+    if staging == "none":
+        return []
+    biases, weights, constants = product.record_words(pairs)
+    size = product.staged_bytes(pairs, staging)
+    moves = _copy(size // 4) if staging == "copy" else [*_copy(biases), *_expand(weights), *_copy(constants)]
+    lines = [*add_constant(_SPARE, _INPUTS, -size), *moves, f"str {_WEIGHTS}, [sp, #{_NEXT_RECORD}]"]
+    return lines + add_constant(_WEIGHTS, _INPUTS, -size)
+
+
+def _copy(words: int) -> list[str]:
+    return copy_words(_WEIGHTS, _SPARE, words, REGISTERS[3:])
+
+
+def _expand(words: int) -> list[str]:
+    """A word of nibbles gives two words of weights: its low nibbles, then its high ones. Each is stored plus 8."""
+    mask, eights, *registers, _, counter = REGISTERS[3:]
+
+    def expand(count: int) -> list[str]:
+        lows, highs, lines = registers[0:count:2], registers[1 : count + 1 : 2], []
+        for low, high in zip(lows, highs, strict=True):
+            lines += [f"and {low}, {mask}, {high}", f"and {high}, {mask}, {high}, lsr #4"]
+            lines += [f"ssub16 {register}, {register}, {eights}" for register in (low, high)]
+        return move_words(_WEIGHTS, _SPARE, highs, registers[:count], lines)
+
+    turns, rest = divmod(words, len(registers))
+    lines = [f"mov {mask}, #0x0f0f0f0f", f"mov {eights}, #0x08080808"]
+    return lines + counted_loop(turns, expand(len(registers)), Label.COPY, counter) + expand(rest)
+
+
+class _Tile:
+    def __init__(self, product: Product, pairs: int, rows: int) -> None:
+        self.product, self.pairs, self.rows = product, pairs, rows
+        self.free = REGISTERS[2 : -2 * pairs * rows]  # the low registers, whose loads are short
+        sums = iter(REGISTERS[-2 * pairs * rows :])
+        self.sums = [[next(sums) for _ in range(2 * pairs)] for _ in range(rows)]
+        self.plane_bytes, self.plane_weight_bytes = 4 * product.lines, 4 * product.size * pairs
+        self.bias_bytes = 4 * product.record_words(pairs)[0]
+        reach = 4 * ((rows - 1) * product.stride + (product.size - 1) * product.dilation)
+        self.longest_body = (LONGEST_OFFSET - reach) // self.plane_bytes + 1
+
+    def whole(self, unroll: int, inputs: int, weights: int, out: int) -> tuple[list[str], float]:
+        """The code and its cycles. It moves the three pointers by so many bytes."""
+        turns, head = divmod(self.product.planes, unroll)
+        if turns == 1:
+            turns, head = 0, self.product.planes
+        lines = self._start(head) + (self.products(head, starts=True) or [])
+        cycles = cycles_of(lines)
+        if turns:
+            counts = len(self.free) > 4
+            body = self.products(unroll, starts=False, registers=self.free[:-1] if counts else self.free) or []
+            body += add_constant(_INPUTS, _INPUTS, unroll * self.plane_bytes)
+            body += add_constant(_WEIGHTS, _WEIGHTS, unroll * self.plane_weight_bytes)
+            lines += add_constant(_INPUTS, _INPUTS, head * self.plane_bytes)
+            lines += add_constant(_WEIGHTS, _WEIGHTS, head * self.plane_weight_bytes)
+            if counts:
+                lines += counted_loop(turns, body, Label.DEPTH, self.free[-1])
+            else:
+                end = f"{_SPARE}, [sp, #{_DEPTH_END}]"
+                lines += [*add_constant(_SPARE, _WEIGHTS, turns * unroll * self.plane_weight_bytes), f"str {end}"]
+                lines += [f"{Label.DEPTH}:", *body, f"ldr {end}", f"cmp {_WEIGHTS}, {_SPARE}", f"bne {Label.DEPTH}b"]
+            cycles += turns * (cycles_of(body) + (3 if counts else 5)) + 1 + 2 * (head > 0)
+        passed = self.product.planes if turns else 0
+        rest = self.finish(out, self.bias_bytes + (self.product.planes - passed) * self.plane_weight_bytes) or []
+        rest += add_constant(_INPUTS, _INPUTS, inputs - passed * self.plane_bytes)
+        rest += add_constant(_WEIGHTS, _WEIGHTS, weights - passed * self.plane_weight_bytes)
+        return lines + rest, cycles + cycles_of(rest)
+
+    def _start(self, head: int) -> list[str]:
+        """The biases go into the last row's sums, and the first products of the other rows start from those."""
+        if not self.product.rounding:
+            return [f"mov {total}, #0" for sums in self.sums for total in sums] * (not head)
+        loads = [f"ldr {total}, [{_WEIGHTS}, #{4 * index}]" for index, total in enumerate(self.sums[-1])]
+        moves = [
+            f"mov {total}, {bias}" for sums in self.sums[:-1] for total, bias in zip(sums, self.sums[-1], strict=True)
+        ]
+        return loads + moves * (not head)
+
+    def products(self, planes: int, *, starts: bool, registers: Sequence[str] = ()) -> list[str] | None:
+        product = self.product
+        if self.longest_body < 1:
+            return None
+        steps: list[Step] = []
+        offsets = itertools.count(self.bias_bytes, 4)
+        for plane in range(planes):
+            held: dict[int, Load] = {}
+            for k in product.order:
+                lines = [row * product.stride + k * product.dilation for row in range(self.rows)]
+                held = {line: held.get(line) or Load(_INPUTS, plane * self.plane_bytes + 4 * line) for line in lines}
+                for pair in range(self.pairs):
+                    both, low = Load(_WEIGHTS, next(offsets)), Temporary()
+                    high = both if product.shared else Temporary()
+                    steps += [("sxtb16 {}, {}, ror #8", high, both)] * (not product.shared)
+                    steps += self._accumulate(2 * pair + 1, list(held.values()), high, starts=starts)
+                    steps.append(("sxtb16 {}, {}", low, both))
+                    steps += self._accumulate(2 * pair, list(held.values()), low, starts=starts)
+                starts = False
+        return allocate(steps, registers or self.free)
+
+    def _accumulate(self, column: int, inputs: Sequence[Load], weights: Operand, *, starts: bool) -> Iterator[Step]:
+        for sums, value in zip(self.sums, inputs, strict=True):
+            if starts and not self.product.rounding:
+                yield "smuad {}, {}, {}", sums[column], weights, value
+            else:
+                yield "smlad {}, {}, {}, {}", sums[column], weights, value, (self.sums[-1] if starts else sums)[column]
+
+    def finish(self, onward: int, constants_offset: int = 0) -> list[str] | None:
+        product, rounding = self.product, self.product.rounding
+        if (self.rows - 1) * product.out_stride + 8 * self.pairs > LONGEST_OFFSET:
+            return None
+        steps: list[Step] = []
+        offsets = itertools.count(constants_offset, 4)
+        common = [Load("sp", _COMMON + 4 * index) for index in range(len(product.common))]
+        if product.shared:
+            steps += [
+                ("sub {0}, {0}, {1}", *sums[low : low + 2][::-1])
+                for sums in self.sums
+                for low in range(0, len(sums), 2)
+            ]
+        for column, totals in enumerate(zip(*self.sums, strict=True)):
+            lowers = product.shared and column % 2 == 1  # it holds 256 times its sum
+            if not rounding:
+                steps += [("asr {0}, {0}, #8", total) for total in totals] * lowers
+                continue
+            gain: Operand = ("#7" if lowers else "#1") if rounding.doubled else Load(_WEIGHTS, next(offsets))
+            steps += [("{0} {1}, {1}, {2}", "asr" if lowers else "lsl", total, gain) for total in totals]
+            steps += rounding.steps(
+                totals, common or [Load(_WEIGHTS, next(offsets)) for _ in range(rounding.constants)]
+            )
+        out, store, width = Load("sp", _OUT), *(("strb", 1) if rounding else ("str", 4))
+        for row, sums in enumerate(self.sums):
+            place = row * product.out_stride
+            steps += [
+                ("{} {}, [{}, #{}]", store, total, out, place + width * index) for index, total in enumerate(sums)
+            ]
+        steps += [(line, out) for line in [*add_constant("{0}", "{0}", onward), f"str {{0}}, [sp, #{_OUT}]"]]
+        return allocate(steps, self.free)
