@@ -1,13 +1,7 @@
 """Build generated C and run it, on this computer or on an emulated core."""
 
 from firmware_export.run.flash import DEFAULT_FLASH, FLASH_MODELS, Flash, flash_model
-from firmware_export.run.machines import (
-    HOW_TO_GET_ARM_TOOLS,
-    Machine,
-    how_to_get_tools,
-    missing_arm_tools,
-    missing_tools,
-)
+from firmware_export.run.machines import Machine, how_to_get_tools, missing_tools
 from firmware_export.run.network import NetworkRun, run_network
 from firmware_export.run.program import Program, RunError, build
 from firmware_export.run.workload import Costs, LayerProfile, Memory, Workload
@@ -15,7 +9,6 @@ from firmware_export.run.workload import Costs, LayerProfile, Memory, Workload
 __all__ = [
     "DEFAULT_FLASH",
     "FLASH_MODELS",
-    "HOW_TO_GET_ARM_TOOLS",
     "Costs",
     "Flash",
     "LayerProfile",
@@ -28,7 +21,6 @@ __all__ = [
     "build",
     "flash_model",
     "how_to_get_tools",
-    "missing_arm_tools",
     "missing_tools",
     "run_network",
 ]

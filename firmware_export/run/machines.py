@@ -5,16 +5,11 @@ import shlex
 import shutil
 import subprocess
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
 
 from firmware_export.errors import InputError
 from firmware_export.targets import CORES, MACHINES, QemuBoard
 
-if TYPE_CHECKING:
-    Machine = str  # one of MACHINES
-else:
-    Machine = Literal[MACHINES]
-BOARDS = CORES
+Machine = str  # one of MACHINES
 
 EMULATOR = "qemu-system-arm"
 HARNESS = Path(__file__).parent / "harness"
@@ -41,13 +36,6 @@ def how_to_get_tools(machine: Machine) -> str:
     if machine in CORES:
         return f"install them with {CORES[machine].toolchain.how_to_get}"
     return "install gcc or clang, or name one in $CC"
-
-
-def missing_arm_tools() -> list[str]:
-    return missing_tools("cortex-m55")
-
-
-HOW_TO_GET_ARM_TOOLS = how_to_get_tools("cortex-m4")
 
 
 def host_compiler() -> list[str] | None:

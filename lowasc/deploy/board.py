@@ -5,7 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from firmware_export.run import HOW_TO_GET_ARM_TOOLS, missing_arm_tools
+from firmware_export.run import DEFAULT_FLASH, flash_model, how_to_get_tools, missing_tools
+from firmware_export.targets import CORES, UnicornCpu
 from lowasc.deploy.emulation import REAL_TIME_LOAD, emulate
 from lowasc.deploy.generation import firmware
 from lowasc.errors import InputError
@@ -18,20 +19,35 @@ _MARGIN = 1.02  # training changes the constants in the code, and with them a fe
 
 @dataclass(frozen=True)
 class Board:
-    """What a Cortex-M4 can spare for the whole firmware, front end included. None sets no limit."""
+    """What a microcontroller can spare for the whole firmware, front end included. None sets no limit."""
 
     clock_mhz: float | None = None
     flash_bytes: int | None = None
     ram_bytes: int | None = None
+    core: str = "cortex-m4"
+    flash_model: str = DEFAULT_FLASH  # the memory whose wait states count towards the clock
+
+    def __post_init__(self) -> None:
+        if self.core not in CORES:
+            raise InputError(f"the core {self.core!r} is not one of {', '.join(CORES)}")
+        if self.clock_mhz is not None and not isinstance(CORES[self.core].emulator, UnicornCpu):
+            raise InputError(f"the cycles of a {self.core} are not modelled; size for a cortex-m4, which is slower")
+        flash_model(self.flash_model)
 
     def faults(self, system: "System") -> list[str]:
         """Each limit that the system's int8 firmware would break. The system need not be trained."""
-        if missing := missing_arm_tools():
-            raise InputError(f"sizing to a board needs {', '.join(missing)}; {HOW_TO_GET_ARM_TOOLS}")
+        if missing := missing_tools(self.core):
+            raise InputError(f"sizing to a board needs {', '.join(missing)}; {how_to_get_tools(self.core)}")
         with TemporaryDirectory() as scratch:
-            project = firmware(system, output=Path(scratch, "project"), target="cortex-m4", self_test=False)
+            project = firmware(system, output=Path(scratch, "project"), target=self.core, self_test=False)
             clock = self.clock_mhz or 1
-            run = emulate(project.path, clock_mhz=clock, cycles=self.clock_mhz is not None, profile=False)
+            run = emulate(
+                project.path,
+                clock_mhz=clock,
+                cycles=self.clock_mhz is not None,
+                profile=False,
+                flash_model=self.flash_model,
+            )
         needs = (
             ((run.load or 0) / REAL_TIME_LOAD * clock, self.clock_mhz, "MHz"),
             (run.flash_bytes, self.flash_bytes, "B of flash"),

@@ -106,6 +106,8 @@ def convolve(job: ConvolutionJob, unit: Unit) -> Code | None:
 
 
 def best_plan(job: ConvolutionJob) -> MatrixPlan | None:
+    if job.source.dtype.kind != "i":
+        return None
     # The shared word holds 256 times the second filter's weight and sum, and neither may overflow.
     shared = bool(job.largest_sums.max() < 2**23 and job.weights.min() > -128)
     rescaling = Rescaling.of(job, _SHARED_WORD_BITS if shared else 30)

@@ -234,11 +234,14 @@ class _Tile:
         turns, head = divmod(self.product.planes, unroll)
         if turns == 1:
             turns, head = 0, self.product.planes
-        lines = self._start(head) + (self.products(head, starts=True) or [])
+        first = self.products(head, starts=True)
+        assert first is not None
+        lines = self._start(head) + first
         cycles = cycles_of(lines)
         if turns:
-            counts = len(self.free) > 4
-            body = self.products(unroll, starts=False, registers=self.free[:-1] if counts else self.free) or []
+            counts = len(self.free) > 4 + (not self.product.shared)  # else the loop's end waits on the stack
+            body = self.products(unroll, starts=False, registers=self.free[:-1] if counts else self.free)
+            assert body
             body += add_constant(_INPUTS, _INPUTS, unroll * self.plane_bytes)
             body += add_constant(_WEIGHTS, _WEIGHTS, unroll * self.plane_weight_bytes)
             lines += add_constant(_INPUTS, _INPUTS, head * self.plane_bytes)
@@ -251,7 +254,8 @@ class _Tile:
                 lines += [f"{Label.DEPTH}:", *body, f"ldr {end}", f"cmp {_WEIGHTS}, {_SPARE}", f"bne {Label.DEPTH}b"]
             cycles += turns * (cycles_of(body) + (3 if counts else 5)) + 1 + 2 * (head > 0)
         passed = self.product.planes if turns else 0
-        rest = self.finish(out, self.bias_bytes + (self.product.planes - passed) * self.plane_weight_bytes) or []
+        rest = self.finish(out, self.bias_bytes + (self.product.planes - passed) * self.plane_weight_bytes)
+        assert rest
         rest += add_constant(_INPUTS, _INPUTS, inputs - passed * self.plane_bytes)
         rest += add_constant(_WEIGHTS, _WEIGHTS, weights - passed * self.plane_weight_bytes)
         return lines + rest, cycles + cycles_of(rest)
