@@ -13,7 +13,7 @@ from lowasc.inference import predict
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-FILE = re.compile(r"^`([\w.]+)`:\n\n```(?:toml|yaml|text)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FILE = re.compile(r"^`([\w.]+)`:\n\n```(?:toml|yaml|text|py)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def text_of(page):

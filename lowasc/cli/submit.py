@@ -20,7 +20,9 @@ def submit(
             "For 2025: a=MODEL ... unknown=MODEL. An outside ensemble: A.onnx+B.onnx."
         ),
     ] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The zip or, for 2025, the table.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The zip. For 2025, a .csv gives the bare table.")
+    ] = None,
     rules: Annotated[str, typer.Option(help="dcase2020 to dcase2025.")] = "dcase2021",
     template: Annotated[Path | None, typer.Option(help="Write the file to fill in for --about, and stop.")] = None,
     about: Annotated[Path | None, typer.Option(help="The authors and description: the template, filled in.")] = None,
@@ -36,6 +38,7 @@ def submit(
         str | None, typer.Option(help="float32, float16, int8 or int16x8. By default each system's own.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="The technical report, a PDF to put in the zip.")] = None,
+    package: Annotated[Path | None, typer.Option(help="For 2025: a folder for the inference package.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Build a DCASE Task 1 submission that is valid and within the budget."""
@@ -62,6 +65,7 @@ def submit(
         development=development,
         precision=precision,  # type: ignore[arg-type]
         report=report,
+        package=package,
     )
     if as_json:
         print_json(result.as_json())
@@ -78,6 +82,4 @@ def submit(
         for system in result.systems
     ]
     print_table(("system", "model", "bytes", "MACs", "accuracy", "log loss"), rows, text_columns=2)
-    if result.accuracy is not None:
-        print(f"\nOn all development test clips: accuracy {result.accuracy:.2%}, log loss {result.log_loss:.4f}.")
     print(f"\nWrote {result.path}, within the budget of {result.rules}, with {result.rows:,} rows a table.")

@@ -15,7 +15,7 @@ class Ledger:
         self._folder = folder
         clips = [
             [(clip.name, clip.label, clip.group, clip.device, _state(clip.path)) for clip in part]
-            for part in (split.train, split.validation, split.test)
+            for part in (split.train, split.validation, split.test, *filter(None, [split.spare]))
         ]
         self._data = _digest(clips)
 

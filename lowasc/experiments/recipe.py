@@ -5,7 +5,7 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from firmware_export.targets import TARGETS
 from lowasc.combine import Method
 from lowasc.errors import InputError
 from lowasc.io.tables import read_text
@@ -64,6 +65,10 @@ def _model_choice(text: object, info: ValidationInfo) -> ModelChoice:
 
     located = _NAMED_FILE.sub(locate, text)
     return ModelChoice(text.lower(), located if files else text.lower(), tuple(files))
+
+
+def _target(name: str) -> str:
+    return look_up(name, {known: known for known in (*TARGETS, "tflite-micro")}, "target")
 
 
 class _Table(BaseModel):
@@ -137,7 +142,7 @@ class Fusion(_Table):
 class Export(_Table):
     systems: _Many[_Name] = Field(min_length=1)
     precisions: _Many[_Word[Precision]] = []  # by default, each system's own
-    firmware: _Word[Literal["portable", "cortex-m4", "cortex-m55", "tflite-micro"]] | None = None
+    firmware: Annotated[_Name, AfterValidator(_target)] | None = None
 
 
 class Submission(_Table):

@@ -44,7 +44,7 @@ def run(
     dataset = load_dataset(str(settings.data), **settings.model_dump(include=COLUMN_OPTIONS))
 
     split = split_dataset(dataset, **settings.model_dump(include=SPLIT_OPTIONS))
-    if not all(clip.path.exists() for part in vars(split).values() for clip in part):
+    if not all(clip.path.exists() for clip in (*split.train, *split.validation, *split.spare, *split.test)):
         vet(jobs, jobs, dataset, split)  # names the missing clips
     record = Run(title=settings.title or path.stem, rules=settings.rules)
     progress = _Progress(record, jobs, folder, Ledger(folder, split))

@@ -67,7 +67,7 @@ class _Planner:
         if self._seconds is None:
             split = self._split
             self._seconds = typical_seconds(
-                check_audio([*split.train, *split.validation, *split.test])[: len(split.train)]
+                check_audio([*split.train, *split.validation, *split.spare, *split.test])[: len(split.train)]
             )
         return self._seconds
 

@@ -14,7 +14,7 @@ from lowasc.errors import InputError
 
 MANIFEST = ".lowasc-files.json"
 
-Kind = Literal["fusion", "system", "export", "data set", "firmware project"]
+Kind = Literal["fusion", "system", "export", "data set", "inference package", "firmware project"]
 
 # The file that tells a folder's kind. A fusion of systems holds the first two, and a firmware project none.
 _TELLING_FILES: dict[str, Kind] = {
@@ -22,6 +22,7 @@ _TELLING_FILES: dict[str, Kind] = {
     "system.json": "system",
     "model.tflite": "export",
     "meta.csv": "data set",
+    "pyproject.toml": "inference package",
 }
 
 

@@ -170,8 +170,6 @@ def read_about(path: str | Path) -> About:
 def write_template(path: str | Path, *, rules: str | Rules = DEFAULT_RULES) -> None:
     """Write the file to fill in for `submit`. One that has been filled in is never replaced."""
     form = form_of(rules_named(rules))
-    if not form.description:
-        raise InputError(f"{form.name} needs no template, since only its output table is built")
     blanks = {_template(other).encode() for other in FORMS.values()}
     with output_file(
         Path(path), ours=lambda file: file.stat().st_size < 2**14 and file.read_bytes() in blanks

@@ -59,14 +59,12 @@ def parse_entries(
     return entries
 
 
-def models_of(entries: "Sequence[Entry]", form: Form) -> list[dict[str, Model]]:
+def models_of(entries: "Sequence[Entry]", form: Form, *, most: int = MAX_SYSTEMS) -> list[dict[str, Model]]:
     """Each system's models, by subset or device. The key is empty in the years that have one model a system."""
-    most = MAX_SYSTEMS if form.description else 1
     systems = [_keyed(entry, form) for entry in entries]
     if not 0 < len(systems) <= most:
-        raise InputError(
-            f"{form.name} takes {f'1 to {most} systems' if most > 1 else 'one system'}, not {len(systems)}"
-        )
+        limit = f"{form.name} takes 1 to {most} systems" if most > 1 else "a bare table holds one system"
+        raise InputError(f"{limit}, not {len(systems)}")
     return systems
 
 

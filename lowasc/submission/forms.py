@@ -18,7 +18,7 @@ META_SUFFIX = ".meta.yaml"
 
 @dataclass(frozen=True, kw_only=True)
 class Form:
-    """`name` is that of the year's rules. A form without `description` keys has no zip, only an output table."""
+    """`name` is that of the year's rules."""
 
     name: str
     task: str
@@ -28,7 +28,7 @@ class Form:
     folders: tuple[str, ...] = ("task1",)  # above a system's own; "*" may have any name
     subsets: tuple[str, ...] = ()  # of the training data, each with a table and results of its own
     training_percent: int | None = None  # the one subset that all models must keep to
-    model_a_device: bool = False
+    model_a_device: bool = False  # such an entry may also be a bare table, and has an inference package
     description: tuple[str, ...] = ()
     complexity: tuple[str, ...] = ()
     further_complexity: tuple[str, ...] = ()  # the results pages list these, though no validator asks for them
@@ -71,6 +71,19 @@ _2022 = Form(
     complexity=("total_parameters", "total_parameters_non_zero", "memory_use", "macs"),
     size_units={"total_parameters": 1},
 )
+_2024 = Form(
+    name="dcase2024",
+    task="task1",
+    rows=135_730,
+    subsets=("split_5", "split_10", "split_25", "split_50", "split_100"),
+    description=(
+        *("input_sampling_rate", "acoustic_features", "data_augmentation", "machine_learning_method"),
+        *("external_data_usage", "complexity_management", "pipeline", "framework", "split_adaptations"),
+        "system_adaptations",
+    ),
+    complexity=("total_model_size", "total_parameters", "macs"),
+    size_units={"total_model_size": 1},
+)
 FORMS = {
     form.name: form
     for form in (
@@ -103,20 +116,17 @@ FORMS = {
             size_units={"total_model_size": 1},
             energy=True,
         ),
-        Form(
-            name="dcase2024",
-            task="task1",
-            rows=135_730,
-            subsets=("split_5", "split_10", "split_25", "split_50", "split_100"),
-            description=(
-                *("input_sampling_rate", "acoustic_features", "data_augmentation", "machine_learning_method"),
-                *("external_data_usage", "complexity_management", "pipeline", "framework", "split_adaptations"),
-                "system_adaptations",
-            ),
-            complexity=("total_model_size", "total_parameters", "macs"),
-            size_units={"total_model_size": 1},
+        _2024,
+        # The organisers' code for 2025 does not define meta.yaml, so it takes 2024's keys that still apply.
+        replace(
+            _2024,
+            name="dcase2025",
+            rows=None,
+            subsets=(),
+            description=tuple(key for key in _2024.description if not key.endswith("_adaptations")),
+            model_a_device=True,
+            training_percent=25,
         ),
-        Form(name="dcase2025", task="task1", rows=None, model_a_device=True, training_percent=25),
     )
 }
 

@@ -33,30 +33,39 @@ def check_submission(
 ) -> None:
     """Raise the InputError that `submit` would for these arguments. The entries need not exist yet."""
     form = form_of(rules_named(rules))
-    read_request(entries, form, about=about, evaluation=evaluation, development=development, report=report)
+    read_request(
+        entries,
+        form,
+        zipped=not form.model_a_device,
+        about=about,
+        evaluation=evaluation,
+        development=development,
+        report=report,
+    )
 
 
 def read_request(
     entries: "Sequence[Entry]",
     form: Form,
     *,
+    zipped: bool,
     about: str | Path | About | None,
     evaluation: str | Path | None,
     development: str | Path | None,
     report: str | Path | None,
 ) -> Request:
-    systems = models_of(entries, form)
+    systems = models_of(entries, form) if zipped else models_of(entries, form, most=1)
     about = about if about is None or isinstance(about, About) else read_about(about)
-    if form.description:
+    if zipped:
         _check_about(about, form, len(systems))
     if development is None and any(m.development_table is not None for system in systems for m in system.values()):
         raise InputError("a development table needs --development, the list of its clips' labels")
-    if report is not None and not form.description:
-        raise InputError(f"for {form.name} only the output table is built, so leave out --report")
+    if report is not None and not zipped:
+        raise InputError("--report goes into a zip; give -o entry.zip")
     if report is not None and not (Path(report).is_file() and Path(report).suffix.lower() == ".pdf"):
         raise InputError(f"{report}: the report must be a PDF file")
     clips = _evaluation_clips(evaluation, form, systems)
-    if form.model_a_device and set(systems[0]) != {GENERAL_MODEL} and not any(clip.device for clip in clips):
+    if form.model_a_device and set().union(*systems) != {GENERAL_MODEL} and not any(clip.device for clip in clips):
         raise InputError(f"{evaluation}: has no column `device_id`, which models by device need")
     return Request(systems, about, clips, None if development is None else _test_clips(development))
 

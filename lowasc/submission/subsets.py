@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lowasc.data import read_labels
-from lowasc.data.layouts import subset_lists
+from lowasc.data import read_labels, subset_lists
 from lowasc.errors import CheckError, listed
 from lowasc.matching import match_clips
 from lowasc.progress import note

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lowasc.data import read_labels
 from lowasc.errors import InputError
+from lowasc.io.workers import map_in_order, worker_count
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
 from lowasc.submission.faults import Fault
 from lowasc.submission.forms import MAX_SYSTEMS, META_SUFFIX, Form, form_of
@@ -17,6 +19,8 @@ from lowasc.submission.table_checks import MAX_TABLE_BYTES, base_names, check_ta
 from lowasc.submission.yaml_text import MAX_YAML_BYTES
 
 MAX_FAULTS = 1_000_000  # once it has found this many, no further table is read
+_TABLES_AT_ONCE = 5
+_BYTES_WORTH_PROCESSES = 2**23
 
 
 @dataclass
@@ -60,6 +64,7 @@ def validate(path: str | Path, *, rules: str | Rules = DEFAULT_RULES, clips: str
             checker.check_package(str(path), package, zipped=True)
     else:
         checker.check_single_table(path)
+    checker.check_tables()
     return checker.result
 
 
@@ -68,12 +73,17 @@ def _is_zip(path: Path) -> bool:
         return path.suffix.lower() == ".zip" or stream.read(4) == b"PK\x03\x04"
 
 
+def _faults_of(table: tuple[str, bytes], *, form: Form, expected: Sequence[str] | None) -> list[Fault]:
+    return check_table(*table, form, expected)
+
+
 @dataclass
 class _Checker:
     form: Form
     rules: Rules
     expected: Sequence[str] | None
     result: Validation
+    waiting: list[tuple[str, bytes]] = field(default_factory=list)  # tables that are read and not yet checked
 
     def fault(self, file: str, cause: str) -> None:
         self.result.faults.append(Fault(file, None, cause))
@@ -88,14 +98,14 @@ class _Checker:
             for cause in (None if suffix else f"must be named {suffixes}", self.form.label_fault(label)):
                 if cause:
                     self.fault(str(path), cause)
-        elif self.form.description:
+        elif not self.form.model_a_device:
             self.result.notes.append(f"in a submission the table must be named {suffixes}")
         self.result.notes.append("a table does not show its model, so the budget is NOT CHECKED")
         self._check_table(Package({str(path): path.stat().st_size}, lambda _: path.read_bytes()), str(path))
 
     def check_package(self, name: str, package: Package, *, zipped: bool) -> None:
         self.result.faults += package.faults
-        if not self.form.description:
+        if self.form.model_a_device and not any(file.endswith(META_SUFFIX) for file in package.sizes):
             self._check_bare_tables(name, package)
             return
         folders = self._system_folders(package, zipped=zipped)
@@ -161,7 +171,7 @@ class _Checker:
         tables = [file for file in package.sizes if file.endswith("output.csv") and not file.startswith("__MACOSX/")]
         if not tables:
             self.fault(name, "holds no output.csv")
-        self.result.notes.append(f"the package of {self.form.name} and its budget are NOT CHECKED, only its tables")
+        self.result.notes.append("without a meta.yaml, the names and the budget are NOT CHECKED, only the tables")
         for table in tables:
             self._check_table(package, table)
 
@@ -170,7 +180,17 @@ class _Checker:
             self.result.notes.append(f"{name} is NOT CHECKED, after {MAX_FAULTS:,} faults")
         elif (content := self._read(package, name, MAX_TABLE_BYTES)) is not None:
             self.result.tables += 1
-            self.result.faults += check_table(name, content, self.form, self.expected)
+            self.waiting.append((name, content))
+            if len(self.waiting) == _TABLES_AT_ONCE:
+                self.check_tables()
+
+    def check_tables(self) -> None:
+        """Check the waiting tables side by side."""
+        tables, self.waiting = self.waiting, []
+        workers = worker_count() if sum(len(content) for _, content in tables) > _BYTES_WORTH_PROCESSES else 1
+        check = partial(_faults_of, form=self.form, expected=self.expected)
+        for faults in map_in_order(check, tables, workers=workers, heavy=True):
+            self.result.faults += faults
 
     def _read(self, package: Package, name: str, limit: int) -> bytes | None:
         if package.sizes[name] > limit:

@@ -15,7 +15,7 @@ def read(text):
     return read_about("about.yaml")
 
 
-@pytest.mark.parametrize("year", range(2020, 2025))
+@pytest.mark.parametrize("year", range(2020, 2026))
 def test_the_template_names_what_is_missing_and_serves_once_filled_in(cli, year):
     assert cli("submit", "--template", "new.yaml", "--rules", f"dcase{year}").status == 0
     text = Path("new.yaml").read_text()

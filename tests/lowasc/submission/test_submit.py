@@ -134,7 +134,7 @@ def test_2025_scores_the_development_clips_by_their_devices_models():
     right, wrong = (Predictions(NAMES, SCENES, np.eye(10)[np.arange(20) // 2 - shift]) for shift in (0, 1))
     models = {"a": Model("model.onnx", right, right), "unknown": Model("model.onnx", wrong, wrong)}
     result = submit(models, rules="dcase2025", evaluation="clips.csv", development="clips.csv", output="output.csv")
-    assert (result.accuracy, [model.accuracy for model in result.systems]) == (0.5, [1, 0])
+    assert {model.part: model.accuracy for model in result.systems} == {"a": 1, "unknown": 0, "all devices": 0.5}
 
 
 def test_a_system_that_left_its_subset_is_refused(tiny_scenes):
