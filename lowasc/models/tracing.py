@@ -73,7 +73,10 @@ class _Recorder(TorchFunctionMode):
             return self._name(first)
         if not hasattr(self, f"_on_{name}"):
             raise NotImplementedError(name)
-        return getattr(self, f"_on_{name}")(*arguments, **options)
+        try:
+            return getattr(self, f"_on_{name}")(*arguments, **options)
+        except TypeError:
+            raise NotImplementedError(f"{name}, called in another way than torch's layers call it") from None
 
     def _node(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         name = f"{kind}_{len(self.nodes)}"
@@ -93,8 +96,9 @@ class _Recorder(TorchFunctionMode):
             self._values[id(value)] = name, value
         return self._values[id(value)][0]
 
-    def _on_conv2d(self, maps: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> str:
-        stride, padding, dilation, groups = settings
+    def _on_conv2d(
+        self, maps: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, groups: int
+    ) -> str:
         if isinstance(padding, str):
             raise NotImplementedError(padding)
         window = {"kernel_shape": weight.shape[2:], "strides": stride, "pads": padding * 2, "dilations": dilation}

@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lowasc.calibration import fit_temperature
 from lowasc.features import Normalisation
 from lowasc.models import ModelSpec
 from lowasc.models.base import Classifier, logits_in_batches
 from lowasc.models.segment import SegmentModel, TermWeights
 from lowasc.progress import note
-from lowasc.training.calibration import fit_temperature
 from lowasc.training.dsm.groups import coarse_groups
 from lowasc.training.dsm.units import fit_decoder
 from lowasc.training.loop import fit_network, new_network

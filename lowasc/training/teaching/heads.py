@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
+from lowasc.calibration import fit_temperature
 from lowasc.combine import PROBABILITY_FLOOR
 from lowasc.errors import InputError
 from lowasc.matching import match_classes
 from lowasc.metrics import macro_accuracy
 from lowasc.progress import note
-from lowasc.training.calibration import fit_temperature
 from lowasc.training.teaching.hearing import same_classes
 from lowasc.training.teaching.opening import OpenTeacher
 from lowasc.training.teaching.tables import TableTeacher
 
 _FOLDS = 4
 _MOST_ROWS = 20_000
-_PENALTY = 0.1  # scikit-learn's C, on standardised embeddings
+_SPREAD = 0.3  # of each value that the head takes: the less, the more its default penalty counts
 _ROUNDS = 3  # in which the unlabelled sounds that the head is surest of join its examples
 
 
@@ -68,7 +68,7 @@ def log_probabilities(teacher: OpenTeacher, outputs: np.ndarray, known: Knowledg
 
 def _through_head(outputs: np.ndarray, known: Knowledge) -> tuple[np.ndarray, float]:
     """Calibrated logits, and the accuracy on clips whose sources the head had not seen."""
-    points = (outputs - outputs.mean(0)) / np.maximum(outputs.std(0), 1e-6 + 0.05 * outputs.std(0).mean())
+    points = _SPREAD * (outputs - outputs.mean(0)) / np.maximum(outputs.std(0), 1e-6 + 0.05 * outputs.std(0).mean())
     # Each class's sources take turns among the folds.
     _, first = np.unique(known.groups[known.whole], return_index=True)
     sources = known.groups[known.whole][first[np.argsort(known.targets[first], kind="stable")]]
@@ -107,7 +107,7 @@ def _fit(points: np.ndarray, shares: np.ndarray) -> np.ndarray:
     rows, targets = rows[kept], targets[kept]
     logits = np.zeros(shares.shape, np.float32)
     if len(present := np.unique(targets)) > 1:
-        head = LogisticRegression(C=_PENALTY, class_weight="balanced", max_iter=500, tol=1e-3)
+        head = LogisticRegression(class_weight="balanced", max_iter=500, tol=1e-3)
         scores = head.fit(points[rows], targets, shares[rows, targets]).decision_function(points)
         scores = np.stack([-scores, scores], 1) / 2 if scores.ndim == 1 else scores
         logits[:] = scores.min(1, keepdims=True)  # of any class without examples

@@ -42,6 +42,7 @@ def draw_lessons(
     short = lesson_front_end(front_end, schedule)
     crops = schedule.teacher_crops * (short != front_end)
     mixtures = schedule.teacher_mixtures * (not clips[0].holds_features)
+    loud = schedule.favour_loud and not clips[0].holds_features
     room = min(_MOST_LESSONS, _MOST_BYTES // (4 * int(np.prod(short.shape))))
     order = sorted(range(len(clips)), key=lambda index: sha256(_bytes(clips[index])).digest())
     for block in np.array_split(order, -(-len(order) // BLOCK)):
@@ -53,7 +54,9 @@ def draw_lessons(
                 recordings = (index, int(random.choice(block[block != index]))) if mixed else (index,)
                 share = round(random.uniform(*_FIRST_SHARE), 2) if mixed else 1.0
                 stretches = tuple(
-                    Stretch(as_excerpt(clips[own]), _start(clips[own], seconds[own], short.clip_seconds, random), part)
+                    Stretch(
+                        as_excerpt(clips[own]), _start(clips[own], seconds[own], short.clip_seconds, loud, random), part
+                    )
                     for own, part in zip(recordings, (share, 1 - share), strict=False)
                 )
                 length = min(short.clip_seconds, max(seconds[own] for own in recordings))
@@ -65,13 +68,13 @@ def _bytes(clip: Clip) -> bytes:
     return clip.name.encode(errors="replace")
 
 
-def _start(clip: Clip, seconds: float, length: float, random: np.random.Generator) -> float:
-    """A crop's start, drawn by the crop's amplitude so that it seldom misses a bark."""
+def _start(clip: Clip, seconds: float, length: float, loud: bool, random: np.random.Generator) -> float:
+    """A crop's start, if `loud` drawn by the crop's amplitude, so that it seldom misses a bark."""
     steps, span = int(seconds / _STEP), round(length / _STEP)
     if steps <= span or not span:
         return 0.0
     weights = np.ones(steps - span)
-    if not clip.holds_features:
+    if loud:
         waveform = Sound((Stretch(as_excerpt(clip)),), steps * _STEP).waveform(_LOUDNESS_RATE)
         energies = np.square(waveform.reshape(steps, -1), dtype=np.float64).mean(1)
         weights = np.sqrt(np.convolve(energies, np.ones(span), "valid")) + 1e-9

@@ -46,6 +46,9 @@ class TableTeacher:
     def of(cls, name: str, table: Predictions) -> "TableTeacher":
         return cls(name, table.filenames, np.log(table.probabilities + PROBABILITY_FLOOR), table.classes)
 
+    def covers(self, clips: Sequence[Clip]) -> np.ndarray:
+        return np.array([row is not None for row in match_clips([clip.name for clip in clips], self.filenames)])
+
     def outputs(self, clips: Sequence[Clip]) -> np.ndarray:
         """It may cover more than these clips; no other row is read."""
         rows = match_clips([clip.name for clip in clips], self.filenames)

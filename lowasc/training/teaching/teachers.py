@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -88,13 +89,12 @@ class Teachers:
             lessons, features, heard = self._listen(train, task)
         finally:
             decoded.cache_clear()
-        knowledge = _knowledge(task.classes, train, known, lessons)
+        knowledge = _knowledge(task.classes, train.clips, known, lessons)
         opinions = []
         for teacher in self.members:
             if isinstance(teacher, TableTeacher):
-                alone = _knowledge(task.classes, train, known, [])
-                opinion = log_probabilities(teacher, teacher.outputs(train.sources)[train.owners], alone)
-                opinions.append(np.log(_with_blends(np.exp(opinion), lessons) + PROBABILITY_FLOOR))
+                opinion = _table_probabilities(teacher, task.classes, train, known)
+                opinions.append(np.log(_with_blends(opinion, lessons) + PROBABILITY_FLOOR))
             else:
                 opinions.append(log_probabilities(teacher, heard[teacher], knowledge))
         taught = (logsumexp(opinions, axis=0) - np.log(len(opinions))).astype(np.float32)
@@ -153,15 +153,29 @@ def _with_unlabelled(task: Task, unlabelled: Sequence[Clip]) -> Labelled:
     return Labelled(clips, extract(task.front_end, clips), targets, ((*train.sources, *unlabelled), windows))
 
 
+def _table_probabilities(
+    teacher: TableTeacher, classes: tuple[str, ...], train: Labelled, known: np.ndarray
+) -> np.ndarray:
+    """It need not have rows for the validation clips that a last fit adds, which then keep their labels."""
+    covered = teacher.covers(train.sources)
+    rows = np.flatnonzero(covered[train.owners])
+    outputs = teacher.outputs(list(compress(train.sources, covered)))[(covered.cumsum() - 1)[train.owners[rows]]]
+    knowledge, probabilities = _knowledge(classes, [train.clips[row] for row in rows], known[rows], []), known.copy()
+    probabilities[rows] = np.exp(log_probabilities(teacher, outputs, knowledge))
+    return probabilities
+
+
 def _with_blends(rows: np.ndarray, lessons: Sequence[Lesson]) -> np.ndarray:
     """`rows` of the clips, then for each lesson the blend of its recordings' rows."""
     blends = [np.dot([part.share for part in one.sound.stretches], rows[list(one.recordings)]) for one in lessons]
     return np.concatenate([rows, np.reshape(blends, (-1, rows.shape[1]))], dtype=np.float32)
 
 
-def _knowledge(classes: tuple[str, ...], train: Labelled, known: np.ndarray, lessons: Sequence[Lesson]) -> Knowledge:
+def _knowledge(
+    classes: tuple[str, ...], clips: Sequence[Clip], known: np.ndarray, lessons: Sequence[Lesson]
+) -> Knowledge:
     shares = _with_blends(known, lessons)
-    groups = np.unique([clip.group or clip.name for clip in train.clips], return_inverse=True)[1]
+    groups = np.unique([clip.group or clip.name for clip in clips], return_inverse=True)[1]
     return Knowledge(
         classes,
         shares * (shares.sum(1, keepdims=True) > 0.999),
