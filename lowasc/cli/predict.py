@@ -1,15 +1,13 @@
 """lowasc predict"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from lowasc.cli.printing import JsonFlag, print_json, print_table
+from lowasc.cli.thresholds import model_or_project, print_events
 from lowasc.errors import InputError
-
-if TYPE_CHECKING:
-    from lowasc.inference.predicting import Listener
 
 app = typer.Typer()
 
@@ -30,15 +28,28 @@ def predict(
     for_device: Annotated[
         list[str] | None, typer.Option(metavar="DEVICE=MODEL", help="A model for one recording device's clips.")
     ] = None,
+    events: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|THRESHOLD",
+            help="List events instead: by a file from `lowasc thresholds`, or one threshold such as 0.8.",
+        ),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Classify audio, and write the DCASE output table."""
-    from lowasc.inference import predict
+    from lowasc.inference import detect, predict
 
     routes = {device: own for device, _, own in (pair.partition("=") for pair in for_device or ())}
     if len(routes) < len(for_device or ()) or not all((*routes, *routes.values())):
         raise InputError("write --for-device as DEVICE=MODEL, once for each device")
-    table = predict(_listener(model) or model, *audio, output=output, timeline=timeline, hop=hop, for_device=routes)
+    if events is not None:
+        if routes:
+            raise InputError("--events takes one model; leave out --for-device")
+        found = detect(model_or_project(model), *audio, rules=events, hop=hop, output=output)
+        print_events(found, output=output, as_json=as_json)
+        return
+    table = predict(model_or_project(model), *audio, output=output, timeline=timeline, hop=hop, for_device=routes)
     summary = {"clips": len(table.filenames), "classes": table.classes, "output": output}
     if output is not None:
         print_json(summary) if as_json else print(f"Wrote {output}: {len(table.filenames):,} rows")
@@ -50,12 +61,3 @@ def predict(
     else:
         cells = ((name, table.classes[best], f"{row[best]:.3f}") for name, best, row in rows)
         print_table(("file", "label", "probability"), cells, text_columns=2)
-
-
-def _listener(model: str) -> "Listener | None":
-    """The model's own C, if it is a firmware project."""
-    if not Path(model, "project.json").is_file():
-        return None
-    from lowasc.deploy import ProjectListener
-
-    return ProjectListener(model)
