@@ -49,7 +49,9 @@ def audit(
     limits = rules_with_limits(
         rules, limit_bytes=max_bytes, limit_macs=max_macs, limit_flash_bytes=max_flash, limit_ram_bytes=max_ram
     )
-    verdict = audit(*models, rules=limits, precision=precision, input_shape=_shape(input_shape), streaming=streaming)
+    verdict = audit(
+        *models, rules=limits, precision=precision, input_shape=read_shape(input_shape), streaming=streaming
+    )
     if json:
         print_json(verdict.as_json())
     else:
@@ -59,7 +61,7 @@ def audit(
         raise typer.Exit(1)
 
 
-def _shape(text: str | None) -> list[int] | None:
+def read_shape(text: str | None) -> list[int] | None:
     if text is None:
         return None
     lengths = text.strip("()[] ").lower().replace("x", " ").replace(",", " ").split()

@@ -6,7 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from lowasc.cli.export import FeaturesOption, FoldOption, OutputFile, StandardiseFlag, print_export
+from lowasc.cli.columns import GroupColumn, LabelColumn, SplitColumn
+from lowasc.cli.export import OutputFile, print_export
+from lowasc.cli.outside import (
+    ClassesOption,
+    FeaturesOption,
+    FoldOption,
+    NormalisationOption,
+    StandardiseFlag,
+    TimeAxisOption,
+)
 from lowasc.cli.printing import JsonFlag, print_json, print_table
 
 app = typer.Typer()
@@ -28,8 +37,14 @@ def compress(
     epochs: Annotated[int, typer.Option(help="Epochs of pruning. Each later stage takes a third as many.")] = 10,
     learning_rate: Annotated[float, typer.Option(help="Of pruning. Later stages take a tenth of it.")] = 1e-3,
     features: FeaturesOption = None,
-    standardise: StandardiseFlag = True,
+    classes: ClassesOption = None,
+    normalisation: NormalisationOption = None,
+    standardise: StandardiseFlag = None,
+    time_axis: TimeAxisOption = None,
     fold: FoldOption = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
     seed: Annotated[int, typer.Option(help="Seeds the order of examples, dropout and clustering.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -50,8 +65,14 @@ def compress(
         epochs=epochs,
         learning_rate=learning_rate,
         features=features,
+        classes=classes,
+        normalisation=normalisation,
         standardise=standardise,
+        time_axis=time_axis,
         fold=fold,
+        label_column=label_column,
+        group_column=group_column,
+        split_column=split_column,
         seed=seed,
     )
     verdict = result.verdict

@@ -6,6 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from lowasc.cli.audit import read_shape
+from lowasc.cli.columns import GroupColumn, LabelColumn, SplitColumn
+from lowasc.cli.outside import (
+    ClassesOption,
+    FeaturesOption,
+    FoldOption,
+    NormalisationOption,
+    StandardiseFlag,
+    TimeAxisOption,
+)
 from lowasc.cli.printing import JsonFlag, print_json
 
 if TYPE_CHECKING:
@@ -14,16 +24,11 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 OutputFile = Annotated[Path, typer.Option("--output", "-o", help="The .tflite file to write.")]
-FeaturesOption = Annotated[
-    str | None, typer.Option(help="The front end that an outside model was trained on, such as logmel128.")
-]
-StandardiseFlag = Annotated[bool, typer.Option(help="Whether an outside model takes each band standardised.")]
-FoldOption = Annotated[int | None, typer.Option(help="The data set's test fold, which is left alone.")]
 
 
 @app.command()
 def export(
-    source: Annotated[Path, typer.Argument(help="A system, or an ONNX or Keras model.")],
+    source: Annotated[Path, typer.Argument(help="A system, or an ONNX, Keras or .pt2 model.")],
     output: OutputFile,
     precision: Annotated[
         str | None, typer.Option(help="float32, float16, int8 or int16x8. Default: a system's own, or else float16.")
@@ -31,9 +36,18 @@ def export(
     calibration: Annotated[
         Path | None, typer.Option(help="A data set, or a .npy file of inputs. Outside models need it for integers.")
     ] = None,
+    input_shape: Annotated[
+        str | None, typer.Option(help="For free axes: one input with its batch, as 1,1,256,65.")
+    ] = None,
     features: FeaturesOption = None,
-    standardise: StandardiseFlag = True,
+    classes: ClassesOption = None,
+    normalisation: NormalisationOption = None,
+    standardise: StandardiseFlag = None,
+    time_axis: TimeAxisOption = None,
     fold: FoldOption = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a model as a .tflite file, and check the file against its source."""
@@ -45,9 +59,16 @@ def export(
         output=output,
         precision=chosen,
         calibration=calibration,
+        input_shape=read_shape(input_shape),
         features=features,
+        classes=classes,
+        normalisation=normalisation,
         standardise=standardise,
+        time_axis=time_axis,
         fold=fold,
+        label_column=label_column,
+        group_column=group_column,
+        split_column=split_column,
     )
     if as_json:
         print_json(asdict(result))
@@ -64,5 +85,7 @@ def print_export(result: "ExportResult") -> None:
         f"the same label on {agreement.same_label:.1%}; {'probabilities' if result.logits else 'outputs'} differ "
         f"by {agreement.mean_difference:.2g} on average and {agreement.largest_difference:.2g} at most"
     )
+    if result.score:
+        print(f"The file {result.score}")
     for note in result.notes:
         print(f"note: {note}")

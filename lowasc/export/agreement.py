@@ -1,17 +1,31 @@
 """Tells a wrong conversion from rounding, and measures how closely a file follows its source."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from firmware_export.metadata import OutputKind
 from lowasc.combine import softmax
 from lowasc.errors import CheckError
 
-# Errors are root mean squares, as a share of the outputs' own. Mixed-up axes or scales give errors near 1.
-_FLOAT32_ERROR = 1e-3
-_ROUNDING_ERROR = {"float32": _FLOAT32_ERROR, "float16": 0.05, "int8": 0.3, "int16x8": 0.3}
+
+class Limits(NamedTuple):
+    error: float  # the root mean square, as a share of the outputs' own; mixed-up axes or scales give about 1
+    mean_difference: float  # of each example's largest difference in a probability
+    largest_difference: float
+    changed_labels: float  # the share of them, among the examples whose label is clear
+
+
+LIMITS = {
+    "float32": Limits(1e-3, 1e-3, 0.01, 0.01),
+    "float16": Limits(0.05, 0.01, 0.05, 0.01),
+    **dict.fromkeys(("int8", "int16x8"), Limits(0.3, 0.08, 0.2, 0.1)),
+}
 _HARMLESS_LOGIT_ERROR = 0.1  # nats; a barely trained model's logits are so small that rounding can rival them
+_CLEAR_LEAD = 0.1  # of the likeliest class over the next
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,11 @@ class Agreement:
     largest_difference: float
 
 
+class Fault(NamedTuple):
+    share: float  # of its limit
+    words: str
+
+
 def measure(found: np.ndarray, expected: np.ndarray, *, kind: str, logits: bool) -> Agreement:
     found, expected = (softmax(values) if logits else values.reshape(len(values), -1) for values in (found, expected))
     differences = np.abs(found - expected).max(axis=1)
@@ -30,45 +49,62 @@ def measure(found: np.ndarray, expected: np.ndarray, *, kind: str, logits: bool)
     return Agreement(len(found), kind, float(same.mean()), float(differences.mean()), float(differences.max()))
 
 
-def check_conversion(name: str, found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
-    """Raise CheckError unless the float32 graph computes what its source does."""
-    for ours, theirs in zip(found, expected, strict=True):
+def worst_fault(
+    found: Sequence[np.ndarray],
+    exact: Sequence[np.ndarray],
+    limits: Limits,
+    kind: OutputKind | None,
+    *,
+    harmless: float = _HARMLESS_LOGIT_ERROR,
+) -> Fault:
+    """The measure that comes nearest to its limit, over all outputs. `kind` is None if they are not of classes."""
+    faults = []
+    for ours, theirs in zip(found, exact, strict=True):
         if ours.shape != theirs.shape:
-            raise _wrong(name, f"an output has shape {ours.shape[1:]}, not {theirs.shape[1:]}")
-        if not _size(ours - theirs) <= _FLOAT32_ERROR * _size(theirs):
-            raise _wrong(name, f"in float32, {_describe(ours, theirs)}")
+            return Fault(math.inf, f"an output has shape {ours.shape[1:]}, not {theirs.shape[1:]}")
+        if not np.isfinite(ours).all():
+            return Fault(math.inf, "it gives NaN or infinite values")
+        error, own = size(ours - theirs), size(theirs)
+        allowed = max(limits.error * own, {"logits": harmless, None: 0}.get(kind, harmless / 10), 1e-30)
+        faults.append(
+            Fault(
+                error / allowed, f"its outputs err by {error:.3g} (root mean square), where the source's are {own:.3g}"
+            )
+        )
+        if kind is not None:
+            rows = (values.reshape(len(values), -1) for values in (ours, theirs))
+            faults += _faults_of_classes(
+                *(softmax(values) if kind == "logits" else values for values in rows), limits=limits
+            )
+    return max(faults)
+
+
+def _faults_of_classes(ours: np.ndarray, theirs: np.ndarray, *, limits: Limits) -> list[Fault]:
+    differences = np.abs(ours - theirs).max(axis=1)
+    mean, largest, ranked = float(differences.mean()), float(differences.max()), np.sort(theirs, axis=1)
+    clear = ranked[:, -1] - ranked[:, -min(2, ranked.shape[1])] > _CLEAR_LEAD
+    changed = int((ours.argmax(axis=1) != theirs.argmax(axis=1))[clear].sum())
+    return [
+        Fault(mean / limits.mean_difference, f"its probabilities are off by {mean:.2g} on average"),
+        Fault(largest / limits.largest_difference, f"its probabilities are off by up to {largest:.2g}"),
+        Fault(
+            changed / max(limits.changed_labels * clear.sum(), 1), f"it changes {changed} of {clear.sum()} clear labels"
+        ),
+    ]
 
 
 def check_rule(name: str, found: np.ndarray, expected: np.ndarray) -> None:
     """Raise CheckError unless an ensemble's float32 rule holds. Rounding may swing a near tie, so a few may differ."""
     if not np.isfinite(found).all():
-        raise _wrong(name, "the rule that combines the members gives NaN or infinite values")
+        raise wrong(name, "the rule that combines the members gives NaN or infinite values")
     differing = np.abs(softmax(found) - softmax(expected)).max(axis=1) > 0.01
     if differing.mean() > 0.25:
-        raise _wrong(name, f"the rule that combines the members differs on {differing.sum()} of {len(found)} clips")
+        raise wrong(name, f"the rule that combines the members differs on {differing.sum()} of {len(found)} clips")
 
 
-def check_rounding(
-    name: str, found: Sequence[np.ndarray], exact: Sequence[np.ndarray], *, precision: str, logits: bool
-) -> None:
-    """Raise CheckError if a file in `precision` strays further from the float32 graph than rounding explains."""
-    for ours, theirs in zip(found, exact, strict=True):
-        if not _size(ours - theirs) <= max(_ROUNDING_ERROR[precision] * _size(theirs), logits * _HARMLESS_LOGIT_ERROR):
-            advice = "calibrate on typical inputs, or try int16x8 or float16" if "int" in precision else "use float32"
-            raise _wrong(name, f"in {precision}, {_describe(ours, theirs)}; {advice}")
-
-
-def _size(values: np.ndarray) -> float:
+def size(values: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
 
 
-def _describe(ours: np.ndarray, theirs: np.ndarray) -> str:
-    if not np.isfinite(ours).all():
-        return "it gives NaN or infinite values"
-    return (
-        f"its outputs err by {_size(ours - theirs):.3g} (root mean square), where the source's are {_size(theirs):.3g}"
-    )
-
-
-def _wrong(name: str, cause: str) -> CheckError:
+def wrong(name: str, cause: str) -> CheckError:
     return CheckError(f"{name}: the converted model is wrong, so nothing was written: {cause}")

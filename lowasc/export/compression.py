@@ -2,39 +2,32 @@
 
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from lowasc.audit import Verdict, audit
 from lowasc.audit.counting import WIDTHS
-from lowasc.combine import softmax
+from lowasc.conversion.draft import is_export
 from lowasc.errors import CheckError, InputError
-from lowasc.export.draft import is_export
-from lowasc.export.examples import DEFAULT_FEATURES, Data, DataOptions, ExampleSet, holds_arrays, load_data
+from lowasc.export.examples import Data, ExampleSet, holds_arrays, load_data
 from lowasc.export.exporting import ExportResult, check_precision, convert, write
 from lowasc.export.from_keras import input_shapes, keras_source, run_keras
 from lowasc.export.keras_files import KerasModel, load_keras
 from lowasc.export.quiet import converting
+from lowasc.inference.hearing import DEFAULT_FEATURES, HeldOutScore
 from lowasc.inference.interpreter import Interpreter
+from lowasc.inference.options import DataOptions
 from lowasc.io.outputs import check_output_file
-from lowasc.metrics import macro_accuracy, macro_log_loss
 from lowasc.options import Precision
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
 
 MAX_SPARSITY = 0.99
 
 _SCORED_EXAMPLES = 2000
-
-
-@dataclass(frozen=True)
-class HeldOutScore:
-    """Macro averages on the examples that tuning held out."""
-
-    accuracy: float
-    log_loss: float
 
 
 @dataclass(frozen=True)
@@ -61,8 +54,14 @@ def compress(
     epochs: int = 10,
     learning_rate: float = 1e-3,
     features: str | None = None,
-    standardise: bool = True,
+    standardise: bool | None = None,
+    normalisation: str | Path | None = None,
+    classes: str | Path | Sequence[str] | None = None,
+    time_axis: int | None = None,
     fold: int | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
     seed: int = 0,
 ) -> CompressResult:
     """Prune, cluster and tune a Keras classifier on `data`, and export it. A file over the budget raises CheckError.
@@ -72,14 +71,24 @@ def compress(
     """
     name, output, rules = str(model), Path(output), rules_named(rules)
     _check_options(precision, sparsity, clusters, epochs, learning_rate)
-    check_output_file(output, ours=is_export, inputs=[model, data])
+    options = DataOptions.given(
+        data,
+        features=features if holds_arrays(Path(data)) else features or DEFAULT_FEATURES,  # it is tuned on these
+        standardise=standardise,
+        normalisation=normalisation,
+        classes=classes,
+        time_axis=time_axis,
+        fold=fold,
+        label_column=label_column,
+        group_column=group_column,
+        split_column=split_column,
+    )
+    check_output_file(output, ours=is_export, inputs=[model, *options.files])
     original = load_keras(Path(model))
-    if not holds_arrays(Path(data)):
-        features = features or DEFAULT_FEATURES  # no guess: the model is tuned on these
-    options = DataOptions(Path(data), features, standardise, fold)
-    examples = load_data(options, input_shapes(original, name=name), model=name)
+    run = partial(run_keras, original, name=name)
+    examples = load_data(options, input_shapes(original, name=name), run, model=name, trained=False)
     from_logits = _check_classifier(original, examples, name=name, data=data)
-    before = _score(examples.held_out, lambda inputs: run_keras(original, inputs, name=name), logits=from_logits)
+    before = _score(examples.held_out, run, logits=from_logits)
 
     def exported(network: KerasModel) -> tuple[bytes, ExportResult]:
         return convert(keras_source(network, examples, name=name), precision=precision, output=output)
@@ -137,6 +146,8 @@ def _check_classifier(model: KerasModel, examples: Data, *, name: str, data: str
     """Refuse a model or data that cannot be tuned, and return whether the model gives logits."""
     if examples.train is None or examples.train.targets is None or examples.held_out.targets is None:
         raise InputError(f"{data}: has no labels to tune on; save them too: np.savez(file, inputs=x, labels=y)")
+    if min(examples.train.targets.min(), examples.held_out.targets.min()) < 0:
+        raise InputError(f"{data}: has classes that --classes lacks")
     outputs, *others = run_keras(model, examples.held_out.sample(4), name=name)
     classes = max(examples.train.targets.max(), examples.held_out.targets.max()) + 1
     if others or outputs.ndim != 2 or outputs.shape[1] < max(classes, 2):
@@ -185,7 +196,4 @@ def _score(examples: ExampleSet, run: Callable[[list[np.ndarray]], list[np.ndarr
     outputs = np.concatenate(
         [run(examples.take(batch))[0] for batch in np.array_split(rows, math.ceil(len(rows) / 64))]
     )
-    probabilities = softmax(outputs) if logits else outputs.astype(np.float64)
-    return HeldOutScore(
-        *(float(metric(probabilities, examples.targets[rows])) for metric in (macro_accuracy, macro_log_loss))
-    )
+    return HeldOutScore.of(outputs, examples.targets[rows], "logits" if logits else "softmax")

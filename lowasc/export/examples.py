@@ -1,38 +1,28 @@
 """The user's data as the inputs of a model: arrays as they are, or a data set through a front end."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from firmware_export.metadata import Metadata
-from lowasc.data import Clip, check_audio, load_dataset, split_dataset, typical_seconds
+from lowasc.data import Clip
 from lowasc.errors import InputError
-from lowasc.features import FrontEnd, Normalisation, describe_input, extract, front_end_named
+from lowasc.features import FrontEnd, extract
+from lowasc.inference.hearing import Hearing, hear, open_split, spread
+from lowasc.inference.options import DataOptions
 from lowasc.io.arrays import read_arrays
 
 CALIBRATION_EXAMPLES = 200
 HELD_OUT_EXAMPLES = 64
 RANDOM_PROBES = 8
-DEFAULT_FEATURES = "logmel"
 
 Shape = tuple[int | None, ...]  # of one input without its batch axis; None is an axis of free length
+Run = Callable[[list[np.ndarray]], list[np.ndarray]]  # a model: each input's examples to each output's
 
 _LABEL_KEYS = ("labels", "y")
 _HELD_OUT_SHARE = 0.2
-# The orders in which models take channels, bands and time. The first that fits is used.
-_LAYOUTS = {"btc": 2, "tbc": 1, "cbt": 2, "ctb": 1, "bt": 2, "tb": 1}  # each with the time axis of the exported file
-
-
-@dataclass(frozen=True)
-class DataOptions:
-    """Where an outside model's inputs come from. The other fields concern a data set, not arrays."""
-
-    path: Path | None
-    features: str | None = None  # the front end that the model was trained on
-    standardise: bool = True  # each band, by its mean and deviation over the training clips
-    fold: int | None = None  # the test fold, which is left alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +32,7 @@ class ExampleSet:
     targets: np.ndarray | None = None  # class indices
 
     def sample(self, most: int) -> list[np.ndarray]:
-        return self.take(_spread(self.count, most))
+        return self.take(spread(self.count, most))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,39 +41,88 @@ class Data:
     held_out: ExampleSet
     held_out_kind: str
     metadata: Metadata | None = None
-    notes: tuple[str, ...] = ()
+    hearing: Hearing | None = None
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         return [array.shape[1:] for array in self.held_out.sample(1)]
 
 
-def load_data(options: DataOptions, shapes: Sequence[Shape], *, model: str) -> Data:
+def load_data(options: DataOptions, shapes: Sequence[Shape], run: Run, *, model: str, trained: bool = True) -> Data:
     """Examples for a model whose inputs have `shapes`."""
-    if options.path is not None and not holds_arrays(options.path):
-        return _from_dataset(options.path, options, shapes)
-    if options.features is not None:
-        raise InputError("--features describes how a data set's audio becomes inputs, so it needs a data set")
-    if options.path is not None:
-        return _from_arrays(options.path, shapes)
-    if any(None in shape for shape in shapes):
-        raise InputError(f"{model}: takes {_listed(shapes)}; fix the free axes by giving examples with --calibration")
-    generator = np.random.default_rng(0)
-    noise = [generator.standard_normal((RANDOM_PROBES, *(size or 1 for size in shape)), np.float32) for shape in shapes]
-    return Data(None, ExampleSet(RANDOM_PROBES, lambda rows: [array[rows] for array in noise]), "random inputs")
+    try:
+        hearing = _hear(options, shapes, run, trained=trained)
+        time_axis = options.time_axis_in((1, *shapes[0]))
+    except InputError as error:
+        raise InputError(f"{model}: {str(error).removeprefix(f'{model}: ')}") from None
+    shapes = [hearing.fitted.shape[1:]] if hearing else shapes
+    if hearing and hearing.split:
+        parts = (_from_clips(hearing, clips) for clips in (hearing.split.train, hearing.split.validation))
+        data = Data(next(parts), next(parts), "held-out clips")
+    elif options.path is not None:
+        data = _from_arrays(options.path, shapes)
+    elif any(None in shape for shape in shapes):
+        raise InputError(
+            f"{model}: takes {_listed(shapes)}; fix the free axes with --input-shape, or by examples with --calibration"
+        )
+    else:
+        generator = np.random.default_rng(0)
+        noise = [
+            generator.standard_normal((RANDOM_PROBES, *(size or 1 for size in shape)), np.float32) for shape in shapes
+        ]
+        data = Data(None, ExampleSet(RANDOM_PROBES, lambda rows: [array[rows] for array in noise]), "random inputs")
+    if hearing and options.features:  # a guessed front end serves to calibrate, but must not pass for the model's own
+        return replace(data, metadata=hearing.metadata, hearing=hearing)
+    described = options.classes is not None or time_axis is not None
+    return replace(
+        data, metadata=Metadata(tuple(options.classes or ()), time_axis) if described else None, hearing=hearing
+    )
+
+
+def fixed_shapes(shapes: Sequence[Shape], given: tuple[int, ...] | None, *, model: str) -> list[Shape]:
+    """`shapes`, with the first one's free axes as the user gave them."""
+    if given and (given[0] != 1 or min(given) < 1 or not _fits(given[1:], shapes[0])):
+        raise InputError(f"{model}: takes {_listed(shapes[:1])}, so its input shape, with a batch of 1, is not {given}")
+    return [given[1:], *shapes[1:]] if given else list(shapes)
+
+
+def shapes_of_arrays(path: Path) -> list[Shape]:
+    return [array.shape[1:] for key, array in read_arrays(path).items() if key not in _LABEL_KEYS]
 
 
 def holds_arrays(path: Path) -> bool:
-    return path.suffix.lower() in (".npy", ".npz")
+    return not DataOptions(path).has_clips
 
 
-def sample_clips(path: Path, *, fold: int | None) -> tuple[list[Clip], list[Clip]]:
+def sample_clips(options: DataOptions) -> tuple[list[Clip], list[Clip]]:
     """Training clips to calibrate on, and validation clips to compare on."""
-    split = split_dataset(load_dataset(path), fold=fold)
+    split = open_split(options)[0]
     return (
-        [split.train[index] for index in _spread(len(split.train), CALIBRATION_EXAMPLES)],
-        [split.validation[index] for index in _spread(len(split.validation), HELD_OUT_EXAMPLES)],
+        [split.train[index] for index in spread(len(split.train), CALIBRATION_EXAMPLES)],
+        [split.validation[index] for index in spread(len(split.validation), HELD_OUT_EXAMPLES)],
     )
+
+
+def extreme_features(front_end: FrontEnd) -> np.ndarray:
+    """The features of digital silence, of noise at full scale, and of that noise after silence."""
+    noise = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (2, front_end.clip_samples))
+    late = noise * (np.arange(front_end.clip_samples) > front_end.clip_samples / 2)
+    return np.stack([front_end.compute(waveform[: 1 + front_end.stereo]) for waveform in (0 * noise, noise, late)])
+
+
+def _hear(options: DataOptions, shapes: Sequence[Shape], run: Run, *, trained: bool) -> Hearing | None:
+    if not options.has_clips and options.features is None:
+        if options.standardise:
+            raise InputError("--standardise concerns the features of a data set's clips; arrays go in as they are")
+        return None
+    if len(shapes) != 1:
+        raise InputError(f"audio feeds one input, and it takes {len(shapes)}; calibrate it on a .npz file")
+    return hear(options, (1, *shapes[0]), lambda inputs: run([inputs])[0], trained=trained)
+
+
+def _from_clips(hearing: Hearing, clips: Sequence[Clip]) -> ExampleSet:
+    features = extract(hearing.fitted.front_end, clips)
+    return ExampleSet(len(clips), lambda rows: [hearing.arrange(features[rows])], hearing.targets(clips))
 
 
 def _from_arrays(path: Path, shapes: Sequence[Shape]) -> Data:
@@ -135,65 +174,9 @@ def _as_targets(path: Path, labels: np.ndarray) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def _from_dataset(path: Path, options: DataOptions, shapes: Sequence[Shape]) -> Data:
-    if len(shapes) != 1:
-        raise InputError(f"{path}: a data set feeds one input, and the model takes {len(shapes)}; give a .npz file")
-    dataset = load_dataset(path)
-    split = split_dataset(dataset, fold=options.fold)
-    name = options.features or DEFAULT_FEATURES
-    front_end, layout = _fit_front_end(name, typical_seconds(check_audio(split.train)), shapes[0])
-    if options.standardise:
-        scaling = Normalisation.fit(extract(front_end, split.train))
-    else:
-        scaling = Normalisation(np.zeros(front_end.shape[:2], np.float32), np.ones(front_end.shape[:2], np.float32))
-
-    def part(clips: Sequence[Clip]) -> ExampleSet:
-        features = extract(front_end, clips)
-        targets = np.array([dataset.classes.index(str(clip.label)) for clip in clips])
-        return ExampleSet(
-            len(clips), lambda rows: [np.einsum(f"ncbt->n{layout}", scaling.apply(features[rows]))], targets
-        )
-
-    metadata = Metadata(dataset.classes, _LAYOUTS[layout], (describe_input(front_end, scaling),))
-    axes = ", ".join({"b": "bands", "t": "frames", "c": "channels"}[axis] for axis in layout)
-    note = (
-        f"inputs are {name} features of {front_end.clip_seconds:g} s as ({axes}), "
-        f"{'standardised by band' if options.standardise else 'not standardised'}; "
-        "--features and --no-standardise say what the model was trained on"
-    )
-    # A guessed front end serves to calibrate, but must not pass for the model's own.
-    return Data(
-        part(split.train), part(split.validation), "held-out clips", metadata if options.features else None, (note,)
-    )
-
-
-def _fit_front_end(name: str, seconds: float, shape: Shape) -> tuple[FrontEnd, str]:
-    """The front end and the order of axes that give `shape`, for the data's clip length or else the model's own."""
-    named = front_end_named(name, clip_seconds=seconds)
-    candidates = [named, named.model_copy(update={"closing_frame": True})]
-    for layout in _LAYOUTS:
-        if len(layout) == len(shape) and (frames := shape[layout.index("t")]):
-            hops = frames + 2 * named.trimmed_frames - named.closing_frame
-            candidates.append(front_end_named(name, clip_seconds=max(hops, 1) * named.hop / named.sample_rate))
-    for front_end in candidates:
-        sizes = dict(zip("cbt", front_end.shape, strict=True))
-        for layout in _LAYOUTS:
-            if ("c" in layout or sizes["c"] == 1) and _fits([sizes[axis] for axis in layout], shape):
-                return front_end, layout
-    raise InputError(
-        f"the model takes {_listed([shape])}, and {name} features have {named.shape[0]} x {named.shape[1]} channels "
-        "and bands; name its front end with --features (such as logmel128-deltas), or give its inputs as arrays"
-    )
-
-
 def _fits(found: Sequence[int], shape: Shape) -> bool:
     return len(found) == len(shape) and all(size in (None, have) for have, size in zip(found, shape, strict=True))
 
 
 def _listed(shapes: Sequence[Shape]) -> str:
     return " and ".join(f"({', '.join(['examples', *(str(size or 'any') for size in shape)])})" for shape in shapes)
-
-
-def _spread(count: int, most: int) -> np.ndarray:
-    """Evenly spaced indices, since lists are often sorted by class."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)

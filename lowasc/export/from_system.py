@@ -9,14 +9,14 @@ from ai_edge_litert import schema_py_generated as schema
 
 from firmware_export.metadata import Metadata
 from lowasc.combine import Combination
+from lowasc.conversion.draft import Draft
+from lowasc.conversion.from_onnx import convert_onnx
 from lowasc.errors import InputError
-from lowasc.export.converter import convert_onnx
-from lowasc.export.draft import Draft
-from lowasc.export.examples import RANDOM_PROBES, DataOptions, holds_arrays, sample_clips
+from lowasc.export.examples import RANDOM_PROBES, extreme_features, holds_arrays, sample_clips
 from lowasc.export.source import Source
-from lowasc.export.tidy import drop_final_softmax
 from lowasc.features import FrontEnd, Normalisation, describe_input, extract
 from lowasc.inference.interpreter import channels_last
+from lowasc.inference.options import DataOptions
 from lowasc.models.stand_ins import Ranges, most_typical
 from lowasc.models.tracing import model_of, trace
 from lowasc.options import Precision
@@ -43,7 +43,6 @@ def system_source(system: System, *, name: str, precision: Precision, options: D
 
     draft = convert_onnx(_system_graph(system), source=name, channels_last=range(len(system.members)))
     _share_inputs(draft, system.members)
-    drop_final_softmax(draft)  # a rule's last steps may be spelt as LOG_SOFTMAX, which logits do not need
     probes = _same_length([samples.held_out for samples in inputs.samples])
     by_front_end = dict(zip(scalings, probes, strict=True))
     expected = [member.logits(by_front_end[member.front_end]) for member in system.members]
@@ -61,6 +60,8 @@ def system_source(system: System, *, name: str, precision: Precision, options: D
         expected=expected,
         metadata=Metadata(system.classes, 2, tuple(describe_input(*entry) for entry in scalings.items())),
         float_members=float_members,
+        ranges=inputs.ranges,
+        silence_and_full_scale=as_inputs([extreme_features(front_end) for front_end in scalings]),
     )
 
 
@@ -108,6 +109,7 @@ def _share_inputs(draft: Draft, members: Sequence[Member]) -> None:
             draft.make_operator("MUL", [source, factor], scaled, schema.MulOptionsT()),
             draft.make_operator("ADD", [scaled, offset], tensor, schema.AddOptionsT()),
         ]
+    draft.changed()
     draft.graph.inputs = [source for source, _ in first.values()]
 
 
@@ -127,10 +129,10 @@ def _check_members(system: System, *, name: str, precision: Precision) -> tuple[
 
 def _real_inputs(system: System, options: DataOptions) -> _Inputs | None:
     """Features of the user's data set, or else those that a system holds just after training, or from version 1."""
-    if options.features or not options.standardise or (options.path and holds_arrays(options.path)):
+    if options.describes_model or (options.path and holds_arrays(options.path)):
         raise InputError("a system computes its own features: give no --features, and only a data set to calibrate on")
     if options.path is not None:
-        parts = sample_clips(options.path, fold=options.fold)
+        parts = sample_clips(options)
         samples = [
             Samples(*(extract(front_end, clips)[np.arange(len(clips))] for clips in parts))
             for front_end in system.front_ends

@@ -27,15 +27,14 @@ def converting(source: object) -> Iterator[None]:
             yield
     except InputError:
         raise
-    except (Exception, SystemExit) as error:  # onnx2tf prints its cause and exits
-        printed = [line for line in _COLOURS.sub("", chatter.getvalue()).splitlines() if line.startswith("ERROR")]
-        cause = printed[0] if printed and isinstance(error, SystemExit) else str(error) or type(error).__name__
+    except Exception as error:
+        cause = _COLOURS.sub("", str(error)) or type(error).__name__
         raise InputError(f"{source}: cannot be converted: {' '.join(cause.split())[:400]}") from error
 
 
 @contextmanager
 def _state_restored() -> Iterator[None]:
-    """Importing onnx2tf seeds the global generators, mutes all warnings and edits the environment."""
+    """TensorFlow and its libraries seed the global generators, add log handlers and edit the environment."""
     python_state, numpy_state, depth = random.getstate(), np.random.get_state(), sys.getrecursionlimit()
     handlers, environment = logging.root.handlers[:], dict(os.environ)
     try:

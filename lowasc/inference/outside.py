@@ -1,93 +1,100 @@
-"""The classes, front end and time axis of a model file, from its own metadata and the user's options."""
+"""How a model that was trained elsewhere hears audio, and what its outputs mean. `export` and `firmware` both ask here.
+
+The user's options say it. With labelled clips, what they leave open is guessed, and kept if the score bears it out.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from firmware_export.graph import Graph
-from firmware_export.metadata import ENTRY_NAME, InputDescription, Metadata
+from firmware_export.metadata import ENTRY_NAME, Metadata, OutputKind
 from lowasc.errors import InputError
+from lowasc.inference.options import DataOptions
+
+if TYPE_CHECKING:
+    from lowasc.inference.hearing import HeldOutScore
+
+# What may stand between a softmax or a sigmoid and the output, and leave its values probabilities.
+_PASSING = """AVERAGE_POOL_2D CAST DEQUANTIZE EXPAND_DIMS MAXIMUM MAX_POOL_2D MEAN MINIMUM QUANTIZE REDUCE_MAX RESHAPE
+    SLICE SQUEEZE STRIDED_SLICE TRANSPOSE"""
+_KINDS: dict[str, OutputKind] = {"SOFTMAX": "softmax", "LOGISTIC": "sigmoid"}
 
 
-def describe_model(
-    graph: Graph,
-    *,
-    features: str | None = None,
-    normalisation: str | Path | None = None,
-    classes: Sequence[str] | None = None,
-    time_axis: int | None = None,
-) -> Metadata:
-    """Messages leave the model's name to the caller."""
-    if not graph.inputs or not graph.outputs:
+@dataclass(frozen=True)
+class DescribedModel:
+    metadata: Metadata
+    notes: tuple[str, ...] = ()
+    score: "HeldOutScore | None" = None
+
+
+def output_kind(graph: Graph, output: int = 0) -> OutputKind:
+    """What the values of an output are. The graph's last operators tell, or else the file's metadata."""
+    makers = {tensor: operator for operator in graph.operators for tensor in operator.outputs}
+    maker = makers.pop(graph.outputs[output], None)
+    while maker and maker.name in _PASSING.split():
+        maker = next((makers.pop(tensor) for tensor in maker.inputs if tensor in makers), None)
+    if maker and maker.name in _KINDS:
+        return _KINDS[maker.name]
+    return Metadata.from_bytes(graph.metadata[ENTRY_NAME]).output if ENTRY_NAME in graph.metadata else "logits"
+
+
+def describe_model(graph: Graph, **options: Any) -> Metadata:
+    return describe_file(graph, b"", DataOptions.given(None, **options)).metadata
+
+
+def describe_file(
+    graph: Graph, content: bytes, options: DataOptions, *, loops: Sequence[tuple[int, int]] = ()
+) -> DescribedModel:
+    """A .tflite file's own metadata, or what `options` say of it. Messages leave the model's name to the caller.
+
+    `loops` are the (output, input) places that carry state.
+    """
+    inputs = [tensor for place, tensor in enumerate(graph.inputs) if place not in {pair[1] for pair in loops}]
+    outputs = [place for place in range(len(graph.outputs)) if place not in {pair[0] for pair in loops}]
+    if not inputs or not outputs:
         raise InputError("it has no input or no output")
-    shape = graph.tensors[graph.inputs[0]].shape
-    if time_axis is not None:
-        if not -len(shape) <= time_axis < len(shape):
-            raise InputError(f"its input of shape {list(shape)} has no axis {time_axis}")
-        time_axis %= len(shape)
-    if ENTRY_NAME in graph.metadata:
-        metadata = Metadata.from_bytes(graph.metadata[ENTRY_NAME])
-        if features is not None or normalisation is not None or time_axis not in (None, metadata.time_axis):
-            raise InputError("it holds its own front end; give no --features, --normalisation or --time-axis")
-    elif features is not None:
-        if len(graph.inputs) > 1:
-            raise InputError(f"it has {len(graph.inputs)} inputs, and --features describes one")
-        time_axis, description = _front_end(shape, features, normalisation, time_axis)
-        metadata = Metadata(tuple(map(str, range(graph.tensors[graph.outputs[0]].size))), time_axis, (description,))
-    elif normalisation is not None:
-        raise InputError("--normalisation needs --features")
-    else:
-        metadata = Metadata((), time_axis)
-    return metadata if classes is None else replace(metadata, classes=tuple(classes))
+    shape, kind = graph.tensors[inputs[0]].shape, output_kind(graph, outputs[0])
+    time_axis, classes = options.time_axis_in(shape), tuple(options.classes or ())
+    own = Metadata.from_bytes(graph.metadata[ENTRY_NAME]) if ENTRY_NAME in graph.metadata else Metadata((), None)
+    if own.inputs:
+        if (
+            replace(options, classes=None, time_axis=None).describes_model
+            or options.path
+            or time_axis not in (None, own.time_axis)
+        ):
+            raise InputError(
+                "it holds its own front end; give no --features, --normalisation, --calibration or --time-axis"
+            )
+    elif options.features is not None:
+        if len(inputs) > 1:
+            raise InputError(f"it has {len(inputs)} inputs, and --features describes one")
+        if options.path and (len(graph.inputs) > 1 or not options.has_clips):
+            raise InputError("--calibration takes labelled clips, and scores a model that hears a whole clip at once")
+        options = replace(options, classes=classes or own.classes or None)
+        return _heard(content, options, shape, graph.tensors[graph.outputs[outputs[0]]].size, kind)
+    elif options.path or options.standardise:
+        raise InputError("--calibration and --standardise need --features")
+    time_axis = own.time_axis if time_axis is None else time_axis
+    return DescribedModel(replace(own, classes=classes or own.classes, time_axis=time_axis, output=kind))
 
 
-def _front_end(
-    shape: tuple[int, ...], name: str, normalisation: str | Path | None, time_axis: int | None
-) -> tuple[int | None, InputDescription]:
-    """The clip's length follows from the input's frames, unless the front end's name sets it."""
-    from lowasc.features import Normalisation, describe_input, front_end_named
+def _heard(content: bytes, options: DataOptions, shape: Sequence[int], count: int, kind: OutputKind) -> DescribedModel:
+    from lowasc.inference.hearing import hear
+    from lowasc.inference.interpreter import Interpreter
+    from lowasc.io.quiet import descriptors_muted
 
-    named = front_end_named(name, clip_seconds=10.0)
-    channels, bands, _ = named.shape
-    wanted = sorted(length for length in (channels, bands) if length > 1)
-    # Time lies along an axis if the others hold just the bands and the channels.
-    axes = [
-        axis
-        for axis in range(len(shape))
-        if shape[axis] > 1 and sorted(size for size in shape[:axis] + shape[axis + 1 :] if size > 1) == wanted
-    ]
-    size = int(np.prod(shape))
-    if time_axis is None and len(axes) > 1:
-        raise InputError(f"time may lie along axis {axes[0]} or {axes[1]} of its input {list(shape)}; give --time-axis")
-    if not axes and max(shape) == size and size % (channels * bands) == 0:
-        time_axis = None  # one long axis, with frame after frame
-    elif axes and time_axis in (None, *axes):
-        time_axis = axes[0] if time_axis is None else time_axis
-    else:
-        along = "" if time_axis is None else f", with time on axis {time_axis},"
-        raise InputError(f"its input {list(shape)}{along} does not fit {name}: {channels} channel(s) of {bands} bands")
-    hops = size // (channels * bands) + 2 * named.trimmed_frames - named.closing_frame
-    front_end = front_end_named(name, clip_seconds=max(hops * named.hop, 1) / named.sample_rate)
-    if normalisation is None:
-        mean, deviation = np.zeros((channels, bands), np.float32), np.ones((channels, bands), np.float32)
-    else:
-        mean, deviation = _read_normalisation(Path(normalisation), (channels, bands))
-    return time_axis, describe_input(front_end, Normalisation(mean, deviation))
+    def run(inputs: np.ndarray) -> np.ndarray:
+        try:
+            with descriptors_muted():
+                return Interpreter(content).run([inputs])[0]
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"LiteRT cannot run it, to score it: {' '.join(str(error).split())[:300]}") from None
 
-
-def _read_normalisation(path: Path, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    from lowasc.io.arrays import read_arrays
-
-    arrays = read_arrays(path)
-    try:
-        pair = [
-            np.asarray(arrays[name], np.float32) for name in ("mean", "deviation" if "std" not in arrays else "std")
-        ]
-        mean, deviation = (np.broadcast_to(array.squeeze(), shape).copy() for array in pair)
-    except (KeyError, ValueError):
-        raise InputError(f"{path} must be a .npz file with `mean` and `deviation`, each of shape {shape}") from None
-    if not (np.isfinite(mean).all() and np.isfinite(deviation).all() and (deviation > 0).all()):
-        raise InputError(f"{path} must hold finite means and positive deviations")
-    return mean, deviation
+    hearing = hear(options, shape, run, count=count)
+    score = hearing.score(run, kind)
+    return DescribedModel(
+        replace(hearing.metadata, output=kind), (*hearing.notes, *[f"it {score}"] * bool(score)), score
+    )

@@ -14,8 +14,10 @@ from firmware_export.graph import read_graph
 from firmware_export.metadata import ENTRY_NAME, Metadata, OutputKind
 from lowasc import system_format as stored
 from lowasc.errors import InputError
-from lowasc.features import FrontEnd, restore_input
-from lowasc.inference.interpreter import Interpreter, channels_last
+from lowasc.features import FrontEnd, fit_to_input, restore_input
+from lowasc.features.shapes import FittedInput
+from lowasc.inference.interpreter import Interpreter
+from lowasc.inference.outside import output_kind
 from lowasc.io.quiet import descriptors_muted
 from lowasc.models.session import first_words
 
@@ -109,6 +111,10 @@ def file_predictor(path: Path, *, edited: bytes | None = None) -> Predictor:
     sizes = [math.prod(front_end.shape) for front_end, _ in inputs] + [len(metadata.classes)]
     if not inputs or [graph.tensors[tensor].size for tensor in (*graph.inputs, *graph.outputs)] != sizes:
         raise InputError(f"{path}: its lowasc metadata does not fit its inputs and output; export it again")
+    layouts = [
+        _layout(front_end, graph.tensors[tensor].shape, metadata.time_axis)
+        for (front_end, _), tensor in zip(inputs, graph.inputs, strict=True)
+    ]
     content, local = edited or path.read_bytes(), threading.local()
     try:
         with descriptors_muted():  # LiteRT announces itself, the first time only
@@ -117,11 +123,19 @@ def file_predictor(path: Path, *, edited: bytes | None = None) -> Predictor:
         raise InputError(f"{path}: LiteRT cannot run it: {first_words(error)}") from None
 
     def run(features: Sequence[np.ndarray]) -> np.ndarray:
-        batches = [channels_last(scaling.apply(batch)) for (_, scaling), batch in zip(inputs, features, strict=True)]
-        if metadata.time_axis == 1:
-            batches = [batch.swapaxes(1, 2) for batch in batches]
+        batches = [
+            layout.arrange(scaling.apply(batch))
+            for layout, (_, scaling), batch in zip(layouts, inputs, features, strict=True)
+        ]
         if not hasattr(local, "interpreter"):
             local.interpreter = Interpreter(content)
         return np.hstack([output.reshape(len(batches[0]), -1) for output in local.interpreter.run(batches)])
 
-    return Predictor(metadata.classes, tuple(front_end for front_end, _ in inputs), run, metadata.output)
+    return Predictor(metadata.classes, tuple(front_end for front_end, _ in inputs), run, output_kind(graph))
+
+
+def _layout(front_end: FrontEnd, shape: tuple[int, ...], time_axis: int | None) -> FittedInput:
+    """The first release counted the time axis as if the channels came last, even where a lone channel comes first."""
+    if time_axis is not None and shape[1:2] == (1,) and shape[time_axis : time_axis + 1] != front_end.shape[2:]:
+        time_axis += 1
+    return fit_to_input(front_end, shape, time_axis=time_axis)  # type: ignore[arg-type]

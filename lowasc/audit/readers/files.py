@@ -19,6 +19,7 @@ _SUFFIXES = {
     **dict.fromkeys((".h5", ".hdf5"), ("HDF5",)),
     ".safetensors": ("safetensors",),
     **dict.fromkeys((".pt", ".pth", ".ckpt"), ("torch",)),
+    ".pt2": ("torch.export",),
 }
 _OLD_TORCH_MARK = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
@@ -68,6 +69,10 @@ def _reader(found: str, path: Path, input_shape: Shape | None) -> Callable[[], I
         from lowasc.audit.readers.torch_state import read_checkpoint
 
         return partial(read_checkpoint, path)
+    if found == "torch.export":
+        from lowasc.audit.readers.torch_module import read_program
+
+        return partial(read_program, path, input_shape)
     if found == "safetensors":
         from lowasc.audit.readers.safetensors import read_safetensors
 
@@ -126,6 +131,8 @@ def _format_of_archive(path: Path) -> str:
     names = {entry.filename.rpartition("/")[2] for entry in entries}
     if "model.weights.h5" in names:
         return "Keras"
+    if names & {"archive_format", "serialized_exported_program.json"}:
+        return "torch.export"
     if "constants.pkl" in names:
         raise InputError(
             "it is TorchScript, whose code is never run. Save it with torch.save(model.state_dict(), path)"

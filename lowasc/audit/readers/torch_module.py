@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lowasc.audit.flow import Flow, Step
 from lowasc.audit.inventory import Inventory, Official, Shape
 from lowasc.audit.readers.named_tensors import group_by_module, layers_without_graph
+from lowasc.audit.readers.torch_program import StoredProgram
 from lowasc.audit.readers.torch_state import stored_tensors
 from lowasc.errors import InputError
 
@@ -52,6 +54,17 @@ def read_module(module: nn.Module, input_shape: Shape | None) -> Inventory:
         size_bytes=sum(parameter.nbytes for parameter in parameters),
     )
     return replace(inventory, official=official)
+
+
+def read_program(path: Path, input_shape: Shape | None) -> Inventory:
+    program = StoredProgram(path)
+    inventory = read_module(program, input_shape or program.shapes[0] if len(program.shapes) == 1 else None)
+    # The file does not keep the layers' classes, by which torchinfo counts MACs.
+    official = {year: replace(figures, macs=None) for year, figures in inventory.official.items()}
+    layers = tuple(replace(layer, kind="") for layer in inventory.layers)
+    return replace(
+        inventory, layers=layers, official=official, why_no_macs="it has several inputs; audit an ONNX export"
+    )
 
 
 def _run(module: nn.Module, input_shape: Shape) -> "_Trace":

@@ -1,9 +1,11 @@
 """What a .tflite file holds and computes, by other means than the exporter's own."""
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter
 from tflite_micro.python.tflite_micro import runtime
 
 from firmware_export.graph import read_graph
+from lowasc.audit import audit
 
 # The operators that the firmware compiler promises to take.
 COMPILABLE = {
@@ -15,6 +17,14 @@ COMPILABLE = {
 
 def operators(path):
     return [operator.name for operator in read_graph(path).operators]
+
+
+def assert_deployable(path, *, foretold):
+    """Integers throughout, no state, about the size that was foretold, and LiteRT loads it with its defaults."""
+    graph = read_graph(path)
+    assert not [tensor.name for tensor in graph.tensors if tensor.dtype.kind == "f" or tensor.is_variable]
+    assert 0.8 * foretold - 64 <= audit(path, rules="dcase2024").size_bytes <= 1.05 * foretold + 64
+    Interpreter(model_path=str(path)).allocate_tensors()
 
 
 def run_on_micro(path, *inputs):

@@ -11,7 +11,7 @@ from lowasc.errors import CheckError, InputError
 from lowasc.export import compress, export
 from lowasc.inference.interpreter import Interpreter
 from lowasc.rules import rules_with_limits
-from tests.lowasc.export.oracles import operators, run_on_micro
+from tests.lowasc.export.oracles import assert_deployable, operators, run_on_micro
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
 pytest.importorskip("tensorflow_model_optimization")
@@ -74,15 +74,33 @@ def test_the_official_baseline_has_its_official_float16_size(tmp_path, public_da
         export(public_data / "models/dcase2020/dcase_models_task1_baseline_weights.hdf5", output=result.path)
 
 
-def test_a_recurrent_layer_exports_once_unrolled(tmp_path):
-    np.save(tmp_path / "inputs.npy", np.random.default_rng(0).standard_normal((100, 3, 6)))
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_recurrent_layers_keep_one_copy_of_their_weights_and_no_state(tmp_path, library):
+    inputs, layers = np.random.default_rng(0).standard_normal((40, 12, 6), np.float32), library.layers
+    np.save(tmp_path / "inputs.npy", inputs)
+    library.utils.set_random_seed(0)
+    model = library.Sequential(
+        [
+            library.Input((12, 6)),
+            layers.Conv1D(6, 3, padding="causal", dilation_rate=2),
+            layers.Bidirectional(layers.LSTM(8, return_sequences=True)),
+            layers.LayerNormalization(),
+            layers.GRU(8),
+            layers.Dense(3),
+        ]
+    )
+    model.save(tmp_path / "model.keras")
     options = {"precision": "int8", "calibration": tmp_path / "inputs.npy", "output": tmp_path / "model.tflite"}
-    keras.utils.set_random_seed(0)
-    for unroll in (False, True):
-        keras.Sequential([keras.Input((3, 6)), keras.layers.GRU(4, unroll=unroll)]).save(tmp_path / f"{unroll}.keras")
-    with pytest.raises(InputError, match="unroll"):
-        export(tmp_path / "False.keras", **options)
-    assert export(tmp_path / "True.keras", **options).agreement.mean_difference < 0.05
+    path = export(tmp_path / "model.keras", **options).path
+    assert_deployable(path, foretold=2_300)
+    np.testing.assert_allclose(run_on_micro(path, inputs[:4]), model(inputs[:4]), atol=0.1)
+
+
+def test_a_layer_with_no_operator_is_refused_by_its_name(tmp_path):
+    layers = [keras.Input((4, 4, 4, 1)), keras.layers.Conv3D(2, 2, name="volume"), keras.layers.Flatten()]
+    keras.Sequential(layers).save(tmp_path / "model.keras")
+    with pytest.raises(InputError, match="its layer 'volume' cannot be converted"):
+        export(tmp_path / "model.keras", output=tmp_path / "model.tflite")
 
 
 def test_code_in_a_file_is_refused(tmp_path):

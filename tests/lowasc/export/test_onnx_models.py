@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from lowasc.data import load_dataset
 from lowasc.data.synthetic import synthesise_scenes
 from lowasc.errors import InputError
 from lowasc.export import export
@@ -63,12 +64,12 @@ def test_int8_gives_logits_from_a_static_graph_with_no_transpose(tmp_path, cli, 
 def test_a_data_set_and_its_front_end_make_a_file_that_predicts(tmp_path, classifier):
     synthesise_scenes(tmp_path / "scenes", seconds=1, locations=3, clips_per_location=1)
     options = {"precision": "int8", "calibration": tmp_path / "scenes", "output": tmp_path / "model.tflite"}
-    export(classifier[1], **options)
-    with pytest.raises(InputError, match="--features"):
-        predict(tmp_path / "model.tflite", tmp_path / "scenes")
-    export(classifier[1], features="logmel", **options)
+    with pytest.raises(InputError, match="no better than chance"):  # it is untrained
+        export(classifier[1], features="logmel", **options)
+    options |= {"classes": load_dataset(tmp_path / "scenes").classes, "standardise": True}
+    assert export(classifier[1], features="logmel", **options).score.accuracy == pytest.approx(0.1)
     assert predict(tmp_path / "model.tflite", tmp_path / "scenes").probabilities[:, 0].min() > 0.99
-    with pytest.raises(InputError, match="64 channels and bands"):
+    with pytest.raises(InputError, match="of 64 bands"):
         export(classifier[1], features="logmel64", **options)
 
 
@@ -148,5 +149,5 @@ def test_the_model_zoos_files(tmp_path, public_data):
     options = {"precision": "int8", "calibration": tmp_path / "inputs.npy", "output": tmp_path / "model.tflite"}
     result = export(public_data / "models/other/mnist-8.onnx", **options)
     assert result.operators == {"CONV_2D": 2, "MAX_POOL_2D": 2, "RESHAPE": 1, "FULLY_CONNECTED": 1}
-    with pytest.raises(InputError, match="control flow"):
+    with pytest.raises(InputError, match="must be float32"):
         export(public_data / "models/other/silero_vad_16k_op15.onnx", **options)

@@ -15,7 +15,7 @@ from firmware_export.metadata import ENTRY_NAME, Metadata
 from lowasc.audit import audit
 from lowasc.combine import Combination
 from lowasc.errors import CheckError, InputError
-from lowasc.export import export, exporting
+from lowasc.export import export, exporting, rounding
 from lowasc.features import restore_input
 from lowasc.inference.interpreter import Interpreter
 from lowasc.models import build_classifier, model_named
@@ -161,14 +161,15 @@ def test_what_cannot_export_is_refused(tmp_path):
 
 @pytest.mark.parametrize("stage", ["tidy", "to_float16"])
 def test_a_wrong_conversion_writes_nothing(tmp_path, monkeypatch, stage):
-    genuine = getattr(exporting, stage)
+    module = exporting if stage == "tidy" else rounding
+    genuine = getattr(module, stage)
 
     def faulty(draft, **options):
         dense = next(operator for operator in draft.operators if draft.kind(operator) == "FULLY_CONNECTED")
         dense.inputs[1] = draft.add_constant("mixed", draft.constant(dense.inputs[1])[:, ::-1])
         return genuine(draft, **options)
 
-    monkeypatch.setattr(exporting, stage, faulty)
+    monkeypatch.setattr(module, stage, faulty)
     with pytest.raises(CheckError, match="the converted model is wrong"):
         export(make_system(), precision="float16", output=tmp_path / "model.tflite")
     assert not any(tmp_path.iterdir())
@@ -183,7 +184,7 @@ def test_the_command_is_quiet_offline_and_leaves_only_its_file(tmp_path, monkeyp
     assert (outcome.status, outcome.stderr, outcome.json["agreement"]["examples"]) == (0, "", 24)
     assert state == (random.getstate(), dict(os.environ))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.tflite", "system"]
-    assert "Agreement with the source on 8 held-out clips" in cli("export", "system", "-o", "model.tflite").stdout
+    assert "Agreement with the source on 24 synthetic clips" in cli("export", "system", "-o", "model.tflite").stdout
 
     (tmp_path / "mine.tflite").write_bytes(b"\x1c\0\0\0TFL3 made elsewhere")
     assert cli("export", "system", "-o", "mine.tflite").status == 2

@@ -12,10 +12,10 @@ from scipy.special import expit, softmax
 from firmware_export.graph import read_graph
 from firmware_export.metadata import ENTRY_NAME, Metadata
 from lowasc.combine import Combination
+from lowasc.conversion.draft import Draft
 from lowasc.data import find_clips
 from lowasc.errors import InputError
 from lowasc.export import export
-from lowasc.export.draft import Draft
 from lowasc.inference import locate_model, predict, predictors
 from lowasc.predictions import Predictions
 from tests.lowasc.export.systems import CLASSES, make_member, make_system

@@ -3,15 +3,11 @@
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from lowasc.export.draft import ABSENT, Draft, Operator, activation_of
+from lowasc.conversion.draft import ABSENT, Draft, Operator, activation_of
+from lowasc.conversion.roles import WEIGHTED
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 LAYERS = (*CONVOLUTIONS, "FULLY_CONNECTED")
-
-
-def channel_axis(kind: str) -> int:
-    """The axis of a layer's weights that runs over its output channels."""
-    return 3 if kind == "DEPTHWISE_CONV_2D" else 0
 
 
 def bias_of(draft: Draft, layer: Operator) -> np.ndarray | None:
@@ -23,8 +19,10 @@ def bias_of(draft: Draft, layer: Operator) -> np.ndarray | None:
 
 def _fold_padding(draft: Draft, operator: Operator) -> bool:
     """Drop a PAD where the convolution's own SAME padding gives the same outputs."""
+    if draft.kind(operator) not in CONVOLUTIONS:
+        return False
     pad, options = draft.producer(operator.inputs[0], "PAD"), operator.builtinOptions
-    if draft.kind(operator) not in CONVOLUTIONS or pad is None or options.padding != schema.Padding.VALID:
+    if pad is None or options.padding != schema.Padding.VALID:
         return False
     widths = draft.constant(pad.inputs[1])
     if widths is None or widths[[0, 3]].any():
@@ -46,10 +44,11 @@ def _fold_factor(draft: Draft, operator: Operator) -> bool:
     if draft.kind(operator) != "MUL" or not (found := _layer_and_constant(draft, operator)):
         return False
     layer, weights, bias, factor = found
-    weights = np.moveaxis(weights, channel_axis(draft.kind(layer)), -1) * factor
-    layer.inputs[1] = draft.add_constant("weights", np.moveaxis(weights, -1, channel_axis(draft.kind(layer))))
+    axis = WEIGHTED[draft.kind(layer)].channel_axis
+    weights = np.moveaxis(weights, axis, -1) * factor
+    layer.inputs[1] = draft.add_constant(draft.name(layer.inputs[1]), np.moveaxis(weights, -1, axis))
     if bias.any():
-        layer.inputs[2] = draft.add_constant("bias", bias * factor)
+        layer.inputs[2:] = [draft.add_constant("bias", bias * factor)]
     draft.absorb(layer, operator)
     return True
 
@@ -69,6 +68,8 @@ def _layer_and_constant(draft: Draft, operator: Operator) -> tuple[Operator, np.
         layer, values = draft.private_producer(source, *LAYERS), draft.constant(other)
         if layer is None or values is None or activation_of(layer):
             continue
+        if len(draft.consumers(layer.inputs[1])) > 1:  # the steps of a recurrent layer would each get a copy
+            continue
         per_channel = values.size == (values.shape or (1,))[-1]
         weights, bias = draft.constant(layer.inputs[1]), bias_of(draft, layer)
         same_shape = draft.shape(source) == draft.shape(operator.outputs[0])
@@ -78,14 +79,36 @@ def _layer_and_constant(draft: Draft, operator: Operator) -> tuple[Operator, np.
 
 
 def _fuse_activation(draft: Draft, operator: Operator) -> bool:
-    kind, earlier = draft.kind(operator), draft.private_producer(operator.inputs[0], *LAYERS, "ADD", "SUB", "MUL")
-    if kind not in ("RELU", "RELU6") or earlier is None:
+    if (kind := draft.kind(operator)) not in ("RELU", "RELU6"):
         return False
-    if earlier.builtinOptions is None or activation_of(earlier):
+    earlier = draft.private_producer(operator.inputs[0], *LAYERS, "ADD", "SUB", "MUL")
+    if earlier is None or earlier.builtinOptions is None or activation_of(earlier):
         return False
     earlier.builtinOptions.fusedActivationFunction = getattr(schema.ActivationFunctionType, kind)
     draft.absorb(earlier, operator)
     return True
 
 
-REWRITES = (_fold_padding, _fold_factor, _fold_offset, _fuse_activation)
+def _fold_chomp(draft: Draft, operator: Operator) -> bool:
+    """Torch makes a convolution causal by padding both ends and slicing one off again. Pad the other end alone."""
+    if draft.kind(operator) != "STRIDED_SLICE" or not (
+        layer := draft.private_producer(operator.inputs[0], *CONVOLUTIONS)
+    ):
+        return False
+    pad, options = draft.private_producer(layer.inputs[0], "PAD"), layer.builtinOptions
+    begin, strides = draft.constant(operator.inputs[1]), draft.constant(operator.inputs[3])
+    if pad is None or options.padding != schema.Padding.VALID or (options.strideH, options.strideW) != (1, 1):
+        return False
+    widths, whole, kept = draft.constant(pad.inputs[1]), draft.shape(layer.outputs[0]), draft.shape(operator.outputs[0])
+    if widths is None or begin is None or strides is None or begin.any() or (strides != 1).any() or len(kept) != 4:
+        return False
+    cut = np.subtract(whole, kept, dtype=np.int32)
+    if (cut > widths[:, 1]).any() or cut[[0, 3]].any():
+        return False
+    pad.inputs[1] = draft.add_constant("widths", widths - np.outer(cut, [0, 1]).astype(widths.dtype))
+    layer.inputs[0] = pad.outputs[0] = draft.add_tensor(pad.layer, draft.shape(pad.outputs[0]) - cut)
+    draft.absorb(layer, operator)
+    return True
+
+
+REWRITES = (_fold_chomp, _fold_padding, _fold_factor, _fold_offset, _fuse_activation)

@@ -5,32 +5,39 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import DTypeLike
 
+from firmware_export.flatbuffer import add_buffer, pack_model, unpack_model
 from firmware_export.model_files import is_tflite
 
-BUFFER_ALIGNMENT = 16  # bytes; the schema demands it, and the Python flatbuffers library ignores that
 ABSENT = -1  # the index of an optional input that an operator does without
+SPECTRUM = "lowasc/spectrum"  # starts the name of a Fourier basis, which is feature extraction rather than weights
 
-Operator = Any  # schema.OperatorT, which is untyped
+Operator = Any  # schema.OperatorT, which is untyped, with `layer`, the user's name for the layer that it belongs to
 
 _MAKER = b"Exported by lowasc"
 _KINDS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 _LARGEST_BYTE_CODE = schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
 
 
 class Draft:
     """The main graph of a model. Tensors are indices, as in the file; operators are the schema's own objects."""
 
-    def __init__(self, content: bytes) -> None:
-        self.model = schema.ModelT.InitFromPackedBuf(content, 0)
+    def __init__(self, content: bytes | None = None) -> None:
+        self.model = _empty_model() if content is None else unpack_model(content)
         if len(self.model.subgraphs) > 1:
-            raise ValueError("it has loops or branches, and an export is one static graph; unroll any recurrent layer")
+            raise ValueError("it has loops or branches, and an export is one static graph")
         self.graph = self.model.subgraphs[0]
+        self.layer = ""  # the user's name for the layer that new operators and tensors belong to
+        self.values: dict[str, Any] = {}  # the schema's tensor that holds each value of the source, by its name there
         for holder in (self.graph, *self.graph.operators):
             holder.inputs, holder.outputs = _integers(holder.inputs), _integers(holder.outputs)
+        for operator in self.operators:
+            operator.layer = ""
+        self._links: tuple[dict[int, Operator], dict[int, list[Operator]]] | None = None
 
     @property
     def operators(self) -> list[Operator]:
@@ -49,6 +56,9 @@ class Draft:
     def shape(self, tensor: int) -> list[int]:
         return _integers(self.graph.tensors[tensor].shape)
 
+    def dtype(self, tensor: int) -> np.dtype:
+        return np.dtype(_TYPES[self.graph.tensors[tensor].type])
+
     def is_float32(self, tensor: int) -> bool:
         return self.graph.tensors[tensor].type == schema.TensorType.FLOAT32
 
@@ -65,11 +75,23 @@ class Draft:
 
     def producer(self, tensor: int, *kinds: str) -> Operator | None:
         """The operator that makes `tensor`, if it is of one of `kinds`, or if none are given."""
-        found = next((operator for operator in self.operators if tensor in operator.outputs), None)
+        found = self._linked()[0].get(tensor)
         return found if found and (not kinds or self.kind(found) in kinds) else None
 
     def consumers(self, tensor: int) -> list[Operator]:
-        return [operator for operator in self.operators if tensor in operator.inputs]
+        return self._linked()[1].get(tensor, [])
+
+    def changed(self) -> None:
+        """Call after editing an operator's inputs or outputs directly."""
+        self._links = None
+
+    def _linked(self) -> tuple[dict[int, Operator], dict[int, list[Operator]]]:
+        if self._links is None:
+            self._links = {tensor: operator for operator in self.operators for tensor in operator.outputs}, {}
+            for operator in self.operators:
+                for tensor in set(operator.inputs):
+                    self._links[1].setdefault(tensor, []).append(operator)
+        return self._links
 
     def private_producer(self, tensor: int, *kinds: str) -> Operator | None:
         """The `producer`, if one operator alone sees its result, so that it may be changed."""
@@ -85,18 +107,17 @@ class Draft:
                 found.append(operator)
         return found[::-1]
 
-    def add_tensor(self, name: str, shape: Sequence[int]) -> int:
-        """Add a float32 activation."""
+    def add_tensor(self, name: str, shape: Sequence[int], dtype: DTypeLike = np.float32) -> int:
+        """Add an activation."""
         tensor = schema.TensorT()
-        tensor.name, tensor.shape = f"{name}_{len(self.graph.tensors)}".encode(), list(shape)
-        tensor.buffer = self._add_buffer(b"")
+        tensor.name, tensor.shape = f"{name}:{len(self.graph.tensors)}".encode(), [int(size) for size in shape]
+        tensor.type = getattr(schema.TensorType, np.dtype(dtype).name.upper())
         self.graph.tensors.append(tensor)
         return len(self.graph.tensors) - 1
 
     def add_constant(self, name: str, values: np.ndarray) -> int:
-        index = self.add_tensor(name, values.shape)
-        self.graph.tensors[index].type = getattr(schema.TensorType, values.dtype.name.upper())
-        self.graph.tensors[index].buffer = self._add_buffer(values.tobytes())
+        index = self.add_tensor(name, values.shape, values.dtype)
+        self.graph.tensors[index].buffer = add_buffer(self.model, values.tobytes())
         return index
 
     def make_operator(
@@ -109,6 +130,7 @@ class Draft:
         self.model.operatorCodes.append(code)
         operator = schema.OperatorT()
         operator.opcodeIndex, operator.inputs, operator.outputs = len(self.model.operatorCodes) - 1, [*inputs], [output]
+        operator.layer = self.layer
         if options is not None:
             operator.builtinOptions = options
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
@@ -117,6 +139,7 @@ class Draft:
     def replace(self, operator: Operator, *replacements: Operator) -> None:
         place = self.operators.index(operator)
         self.operators[place : place + 1] = replacements
+        self.changed()
 
     def make_reshape(self, source: int, result: int) -> Operator:
         shape = self.add_constant("shape", np.array(self.shape(result), np.int32))
@@ -133,14 +156,7 @@ class Draft:
         """Let every operator that reads the tensor `old` read `new`."""
         for operator in self.consumers(old):
             operator.inputs = [new if tensor == old else tensor for tensor in operator.inputs]
-
-    def order_by_signature(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        """Put the graph's inputs and outputs in the order of these names, which TensorFlow shuffles when it signs."""
-        if not self.model.signatureDefs:
-            return
-        signature = self.model.signatureDefs[0]
-        found = {entry.name.decode(): entry.tensorIndex for entry in (*signature.inputs, *signature.outputs)}
-        self.graph.inputs, self.graph.outputs = [found[name] for name in inputs], [found[name] for name in outputs]
+        self.changed()
 
     def to_bytes(self, metadata: dict[str, bytes] | None = None) -> bytes:
         """The file, with nothing that its outputs do not need, and with `metadata` as its only entries."""
@@ -148,29 +164,33 @@ class Draft:
         self.model.description, self.model.metadata, self.model.metadataBuffer = _MAKER, [], None
         for name, stored in (metadata or {}).items():
             entry = schema.MetadataT()
-            entry.name, entry.buffer = name, self._add_buffer(stored)
+            entry.name, entry.buffer = name, add_buffer(self.model, stored)
             self.model.metadata.append(entry)
         self._drop_unused_buffers_and_codes()
         self._sign()
-        builder = _AligningBuilder()
-        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+        return pack_model(self.model)
 
     def drop_unused(self) -> None:
         """Remove the operators and tensors that no output needs. Tensors get new indices."""
         self.graph.operators = self.ancestors(self.graph.outputs)
+        self._share_settings()
         holders = (self.graph, *self.operators)
         used = sorted({tensor for holder in holders for tensor in (*holder.inputs, *holder.outputs)} - {ABSENT})
         moved = {old: new for new, old in enumerate(used)} | {ABSENT: ABSENT}
         self.graph.tensors = [self.graph.tensors[tensor] for tensor in used]
         for holder in holders:
             holder.inputs, holder.outputs = [moved[i] for i in holder.inputs], [moved[i] for i in holder.outputs]
+        self.changed()
 
-    def _add_buffer(self, content: bytes) -> int:
-        buffer = schema.BufferT()
-        buffer.data = np.frombuffer(content, np.uint8) if content else None
-        self.model.buffers.append(buffer)
-        return len(self.model.buffers) - 1
+    def _share_settings(self) -> None:
+        """Keep one copy of each shape, axis and index, which the steps of a recurrent layer repeat."""
+        first: dict[object, int] = {}
+        for operator in self.operators:
+            for place, tensor in enumerate(operator.inputs):
+                described = self.graph.tensors[tensor]
+                plain = tensor != ABSENT and described.type == schema.TensorType.INT32 and not described.quantization
+                if plain and (values := self.constant(tensor)) is not None:
+                    operator.inputs[place] = first.setdefault((values.shape, values.tobytes()), tensor)
 
     def _drop_unused_buffers_and_codes(self) -> None:
         buffers, places = [schema.BufferT()], {}  # buffer 0 is the empty one that activations share
@@ -199,6 +219,13 @@ class Draft:
         self.model.signatureDefs = [signature]
 
 
+def make_options(name: str, **settings: object) -> object:
+    """The schema's options of this name, such as "Conv2D"."""
+    options = getattr(schema, f"{name}OptionsT")()
+    vars(options).update(settings)
+    return options
+
+
 def activation_of(operator: Operator) -> int:
     """The operator's fused activation, which is 0 for none."""
     return getattr(operator.builtinOptions, "fusedActivationFunction", schema.ActivationFunctionType.NONE)
@@ -215,9 +242,11 @@ def is_export(path: Path) -> bool:
         return False
 
 
-class _AligningBuilder(flatbuffers.Builder):
-    def StartVector(self, elemSize: int, numElems: int, alignment: int) -> int:
-        return super().StartVector(elemSize, numElems, BUFFER_ALIGNMENT if elemSize == 1 else alignment)
+def _empty_model() -> schema.ModelT:
+    model, graph = schema.ModelT(), schema.SubGraphT()
+    graph.name, graph.tensors, graph.operators = b"main", [], []
+    model.version, model.subgraphs, model.operatorCodes, model.buffers = 3, [graph], [], [schema.BufferT()]
+    return model
 
 
 def _integers(values: Iterable[int] | None) -> list[int]:

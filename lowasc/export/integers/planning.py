@@ -1,0 +1,77 @@
+"""Chooses 8 or 16 bits for each layer: 8, unless that harms the outputs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from lowasc.conversion.draft import Draft, Operator
+from lowasc.conversion.roles import KEEP_SCALE, statistics
+from lowasc.errors import listed
+from lowasc.export.integers.grids import ScaleGroups
+from lowasc.export.integers.quantising import INPUTS, OUTPUTS, Plan, quantise
+
+Error = Callable[[Draft], float]  # how far a graph's outputs stray
+
+_ENDS = {INPUTS: "the input", OUTPUTS: "the output"}
+
+
+@dataclass(frozen=True)
+class Planner:
+    draft: Draft
+    groups: ScaleGroups
+    operators: Sequence[Operator]  # those to make integer
+    float_inputs: bool = False
+
+    def plain(self, bits: int) -> dict[Operator | str, int]:
+        plan = dict.fromkeys([*self.operators, OUTPUTS, *[INPUTS] * (not self.float_inputs)], bits)
+        return plan | {operator: 16 for operator in statistics(self.draft) if operator in plan}
+
+    def write(self, plan: Plan) -> Draft:
+        return quantise(self.draft, self.groups, plan)
+
+    def wider(self, plan: Plan, error: Error) -> Iterator[Plan]:
+        """Plans that spend ever more bits, first where they help most."""
+        yield from self._raised(plan, error)
+        # The powers of a spectrum span more than 16 bits, until their logarithm is taken.
+        if logarithms := [operator for operator in self.operators if self.draft.kind(operator) == "LOG"]:
+            floating = dict.fromkeys([INPUTS, *self.draft.ancestors(logarithms[0].outputs)], 32)
+            yield (plan := {**plan, **floating})
+            yield from self._raised(plan, error)
+
+    def _raised(self, plan: Plan, error: Error) -> Iterator[Plan]:
+        """Plans with ever more layers in 16 bits, from the one that gains most when it alone is rounded."""
+        layers: dict[str, list[Operator | str]] = defaultdict(list)
+        for part, bits in plan.items():
+            if bits < 32 and (isinstance(part, str) or self.draft.kind(part) not in KEEP_SCALE):
+                layers[_ENDS[part] if isinstance(part, str) else part.layer].append(part)
+        gains = {}
+        for name, parts in layers.items():
+            if any(plan[part] == 8 for part in parts):
+                narrow, wide = (error(self.write({part: max(plan[part], bits) for part in parts})) for bits in (8, 16))
+                gains[name] = narrow**2 - wide**2
+                if parts == [OUTPUTS]:  # alone it is not rounded, since the operator before it is not
+                    last = dict.fromkeys(filter(None, map(self._last_rounding, self.draft.graph.outputs)), 16)
+                    gains[name] = error(self.write(last | {OUTPUTS: 8})) ** 2 - error(self.write(last)) ** 2
+        ranked, count = sorted(gains, key=gains.__getitem__, reverse=True), 0
+        while count < len(ranked):
+            count += max(count // 2, 1)
+            yield {**plan, **{part: 16 for name in ranked[:count] for part in layers[name]}}
+
+    def _last_rounding(self, tensor: int) -> Operator | None:
+        while (maker := self.draft.producer(tensor)) and self.draft.kind(maker) in KEEP_SCALE:
+            tensor = maker.inputs[0]
+        return maker
+
+    def notes(self, plan: Plan, bits: int) -> Iterator[str]:
+        def named(parts: Sequence[Operator | str]) -> str:
+            return listed(
+                dict.fromkeys(_ENDS[part] if isinstance(part, str) else repr(part.layer) for part in parts), limit=8
+            )
+
+        plain = self.plain(bits)
+        if normalising := [part for part in plan if plain.get(part, 0) > bits and plan[part] == 16]:
+            yield f"normalisations find their statistics in 16 bits: {named(normalising)}"
+        if raised := [part for part in plan if plan[part] == 16 > plain[part]]:
+            yield f"8 bits harm these layers, so their activations have 16: {named(raised)}"
+        if floating := [part for part in plan if plan[part] == 32 and not isinstance(part, str)]:
+            yield f"even 16 bits harm all before the logarithm, so it is float32, with the input: {named(floating)}"
