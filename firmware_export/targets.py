@@ -1,4 +1,4 @@
-"""One record for each core. A new core is an entry in CORES, and a package of kernels.
+"""One record for each core. A new core is an entry in CORES, and a module of kernels.
 
 Commands read the names from here for their help, so kernels are imported only when they are asked for.
 """
@@ -54,7 +54,7 @@ class QemuBoard:
 @dataclass(frozen=True)
 class Core:
     parts: str  # the processors that it serves, for people
-    kernels: tuple[str, ...]  # packages of firmware_export.kernels, in order of preference; the portable ones follow
+    kernels: tuple[str, ...]  # modules of firmware_export.kernels, in order of preference; the portable ones follow
     condition: str  # for the C preprocessor: whether those kernels can be built
     toolchain: Toolchain
     flags: tuple[str, ...]
@@ -94,7 +94,7 @@ _RV32_PRICES = Prices(pipelined_load=2, others={"mulh(?:s?u)?": 2, "(?:div|rem)u
 CORES = {
     "cortex-m0": Core(
         parts="Cortex-M0, M0+ and M23",
-        kernels=(),
+        kernels=("cortex_m0",),
         condition=_CORTEX_M,
         toolchain=_ARM,
         flags=("-mcpu=cortex-m0plus", "-mthumb"),
@@ -102,7 +102,7 @@ CORES = {
     ),
     "cortex-m3": Core(
         parts="Cortex-M3",
-        kernels=(),
+        kernels=("cortex_m3",),
         condition=_THUMB_2,
         toolchain=_ARM,
         flags=("-mcpu=cortex-m3", "-mthumb"),
@@ -129,7 +129,7 @@ CORES = {
     ),
     "rv32": Core(
         parts="RV32IMC, as in the ESP32-C3",
-        kernels=(),
+        kernels=("rv32",),
         condition="defined(__riscv_mul) && __riscv_xlen == 32 && !defined(__riscv_32e)",
         toolchain=_RISCV,
         flags=("-march=rv32imc", "-mabi=ilp32", "-ffreestanding"),

@@ -18,6 +18,11 @@ class Allowance:
     work_bytes: int | None = None
     flash_price: float = 2e-6  # of a byte, in cycles for each MAC of the network: 5 kB must save about 1 % of the time
 
+    @property
+    def short_of_flash(self) -> bool:
+        """Whether a limit has asked for smaller code and weights at the cost of speed."""
+        return self.flash_price >= _FLASH_PRICES[0]
+
 
 def fit(
     write: Callable[[Allowance], T],

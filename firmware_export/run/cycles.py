@@ -19,11 +19,13 @@ class Price(NamedTuple):
     address: int
     cycles: int  # after the instruction before it in memory
     after_jump: int  # the cycles as the target of a branch
+    conditional: bool  # whether an IT instruction governs it
 
 
 def price_instructions(disassembly: str, prices: Prices) -> Iterator[Price]:
     """From the output of `objdump -d --no-show-raw-insn`. What a taken branch adds is left to the run."""
     loaded = computed = None  # the register that the instruction before has loaded, or has given a float result
+    governed = 0
     for address, mnemonic, operands in _LINE.findall(disassembly):
         registers = re.findall(r"\w+", operands)
         alone = cycles = _price_alone(mnemonic, operands, prices)
@@ -31,7 +33,8 @@ def price_instructions(disassembly: str, prices: Prices) -> Iterator[Price]:
             cycles = prices.pipelined_load
         # The FPU's result takes a cycle longer if the next instruction reads it.
         cycles += computed in (registers if _is("vstr|vcmpe?", mnemonic) else registers[1:])
-        yield Price(int(address, 16), cycles, alone)
+        yield Price(int(address, 16), cycles, alone, governed > 0)
+        governed = len(mnemonic) - 1 if _is("it[te]*", mnemonic) else governed - 1
         loaded = registers[0] if _is(_LOAD, mnemonic) else None
         computed = registers[0] if _is(_FLOAT_ARITHMETIC, mnemonic) else None
 

@@ -23,7 +23,7 @@ _BOARD = MemoryMap(0x08000000, 16 << 20, 0x21000000, 256 << 20)
 _PAGE = 4096
 _RETURN = _BOARD.code_start - _PAGE  # where a run ends
 _NO_EVENT, _PUSHED, _OUTSIDE_LAYERS = 0, 1, 2  # a layer's event is its number plus 3
-_INSTRUCTION = np.dtype([("cycles", "u1"), ("after_jump", "u1"), ("event", "u2")])  # as in counter.c
+_INSTRUCTION = np.dtype([(name, "u2") for name in ("cycles", "after_jump", "conditional", "event")])  # as in counter.c
 
 
 def run(
@@ -121,10 +121,11 @@ def _instruction_table(folder: Path, core: Core, image: Image) -> np.ndarray:
     assert isinstance(core.emulator, UnicornCpu)
     end = image.symbols["code_end"]
     listing = call(folder, core.toolchain.prefix + "objdump", "-d", "--no-show-raw-insn", f"--stop-address={end}", FILE)
-    addresses, cycles, after_jump = np.array(list(price_instructions(listing, core.emulator.prices))).T
+    addresses, cycles, after_jump, conditional = np.array(list(price_instructions(listing, core.emulator.prices))).T
     table = np.zeros((end - _BOARD.code_start) // 2 + 1, _INSTRUCTION)
     places = (addresses - _BOARD.code_start) // 2
     table["cycles"][places], table["after_jump"][places] = cycles, after_jump
+    table["conditional"][places] = conditional
     labels = [name.split(".") for name in image.symbols if name.startswith("layer.")]
     for label in sorted(labels, key=lambda label: int(label[1])):  # of several at one address, the last holds
         table["event"][(image.symbols[".".join(label)] - _BOARD.code_start) // 2] = _OUTSIDE_LAYERS + int(label[2])
@@ -155,11 +156,18 @@ class _Counter:
     def __enter__(self) -> "_Counter":
         # The binding's own hook_add would put Python between the engine and the hook, which is 100 times slower.
         from unicorn import UC_HOOK_BLOCK, UC_HOOK_MEM_READ
+        from unicorn.arm_const import UC_ARM_REG_CPSR
         from unicorn.unicorn_py3.unicorn import uclib
 
         sizes = _BOARD.code_start, self.flash_bytes, len(self.table), len(self.marks), self.warm_up_pushes
-        arrays = (np.array([*sizes, *astuple(self.flash)], np.uint32), self.table, self.marks, self.layers)
-        self.state = ctypes.c_void_p(_hooks().new_counter(*(array.ctypes.data_as(ctypes.c_void_p) for array in arrays)))
+        arrays = (
+            np.array([*sizes, UC_ARM_REG_CPSR, *astuple(self.flash)], np.uint32),
+            self.table,
+            self.marks,
+            self.layers,
+        )
+        pointers = [array.ctypes.data_as(ctypes.c_void_p) for array in arrays]
+        self.state = ctypes.c_void_p(_hooks().new_counter(*pointers, uclib.uc_reg_read, uclib.uc_reg_write))
         hooks: list[tuple[int, Any]] = [(UC_HOOK_BLOCK, _hooks().on_block)]
         hooks += [(UC_HOOK_MEM_READ, _hooks().on_read)] * (self.flash.wait_states > 0)
         for kind, hook in hooks:

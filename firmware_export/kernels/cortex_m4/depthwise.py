@@ -26,13 +26,12 @@ from firmware_export.kernels.cortex_m4.assembly import (
 from firmware_export.kernels.cortex_m4.registers import Load, Operand, Step, Temporary, allocate
 from firmware_export.kernels.cortex_m4.rescaling import Rescaling
 from firmware_export.kernels.jobs import Code, ConvolutionJob
+from firmware_export.kernels.windows import Overhang, Taps
 
 _MOST_PRODUCTS = 256  # in one tile, which is unrolled
 _CACHED_PRODUCTS = 128  # so that a tile of several rows fits the cache
 _LEAST_STAGED_TILES = 3  # with fewer, reading flash again costs less than a copy
 _CHANNEL, _RECORD = "r0", "r1"
-
-Taps = tuple[int, ...]  # the positions down the filter that fall inside the column, for one output row
 
 
 def convolve_depthwise(job: ConvolutionJob, unit: Unit) -> Code | None:
@@ -48,49 +47,41 @@ def convolve_depthwise(job: ConvolutionJob, unit: Unit) -> Code | None:
     most = min(most, (lines_in_reach - window.span) // window.stride + 1, LONGEST_OFFSET // row_bytes + 1)
     if not (rescaling or wants_raw_sums(job)) or most < 1 or products > _MOST_PRODUCTS or job.channels >= 2**16:
         return None
-    inside = [
-        tuple(k for k in range(window.size) if 0 <= top + k * window.dilation < job.source.shape[0])
-        for top in range(-window.before, job.rows * window.stride - window.before, window.stride)
-    ]
-    kinds = list(dict.fromkeys(inside))
-    if not all(kinds):
+    overhang = Overhang(job)
+    if not all(overhang.kinds):
         return None
-    records, tiles = _pack(job, kinds, rescaling), -(-job.rows // most)
-    heights = [len(part) for part in np.array_split(range(job.rows), tiles)]
-    name, lines, row = unit.constant(records, "weights"), [], 0
+    records, tiles = _pack(overhang, rescaling), -(-job.rows // most)
+    name, lines = unit.constant(records, "weights"), []
     staged = tiles >= _LEAST_STAGED_TILES and costs.CACHED_DATA_BYTES < records.nbytes <= costs.work_limit(job)
     if staged:
         copying = [ENTER, *copy_words("r0", "r1", records.size, REGISTERS[2:]), LEAVE]
         lines.append(f"{define(unit, 'stage', ['const uint32_t *records', 'void *to'], copying)}({name}, work);")
         name = "(const uint32_t *)work"
     parameters = ["const void *const *columns", "const uint32_t *records", "void *out", "int32_t offset"]
-    ends = itertools.accumulate(heights)
-    for tile, run in itertools.groupby(inside[end - height : end] for end, height in zip(ends, heights, strict=True)):
-        function = define(unit, "depthwise", parameters, _tile(job, tile, kinds, rescaling))
-        end = row + len(list(run)) * len(tile)
+    for starts, tile in overhang.runs(most):
+        function = define(unit, "depthwise", parameters, _tile(overhang, tile, rescaling))
         offset = f"(row * {window.stride} + {-window.before}) * {line_bytes}"
-        lines.append(f"for (int32_t row = {row}; row < {end}; row += {len(tile)})")
+        lines.append(f"for (int32_t row = {starts.start}; row < {starts.stop}; row += {starts.step})")
         lines.append(f"    {function}(inputs, {name}, (char *)output + row * {row_bytes}, {offset});")
-        row = end
     return Code("\n".join(lines), records.nbytes * staged)
 
 
-def _pack(job: ConvolutionJob, kinds: Sequence[Taps], rescaling: Rescaling | None) -> np.ndarray:
+def _pack(overhang: Overhang, rescaling: Rescaling | None) -> np.ndarray:
     """uint32 (channels, words): int16 weights by tap, a bias for each kind of row, and the rescaling constants.
 
     The weights and biases are raised by the rescaling's gains.
     """
+    job, biases = overhang.job, overhang.biases()
     weights, gains = job.weights[..., 0].astype(np.int64), rescaling.gains[:, None] if rescaling else 0
-    skipped = [np.delete(weights, kind, axis=1).sum((1, 2)) for kind in kinds]
-    biases = job.folded_bias[:, None] + job.source.zero_point * np.stack(skipped, axis=1)
     by_tap = weights.swapaxes(1, 2).reshape(job.channels, -1)
     halves = (np.pad(by_tap, ((0, 0), (0, by_tap.shape[1] % 2))) << gains).astype("<i2", order="C")
     parts = [halves.view("<i4"), biases << gains, *([rescaling.constants] if rescaling else [])]
     return np.hstack(parts).astype(np.uint32)
 
 
-def _tile(job: ConvolutionJob, rows: Sequence[Taps], kinds: list[Taps], rescaling: Rescaling | None) -> list[str]:
+def _tile(overhang: Overhang, rows: Sequence[Taps], rescaling: Rescaling | None) -> list[str]:
     """The channel counts up from -channels to 0. The stack holds where the first line of each column ends."""
+    job, kinds = overhang.job, overhang.kinds
     window, channels, out_slot = job.window, job.channels, 4 * job.taps
     input_bytes, output_bytes = job.source.dtype.itemsize, job.target.dtype.itemsize
     columns, out, offset, column = "r0", "r2", "r3", "r4"
@@ -104,7 +95,7 @@ def _tile(job: ConvolutionJob, rows: Sequence[Taps], kinds: list[Taps], rescalin
     sums, first_bias = REGISTERS[-len(rows) :], (window.size * job.taps + 1) // 2
     holders = {kind: sums[row] for row, kind in enumerate(rows)}
     lines += [f"ldr {holder}, [{_RECORD}, #{4 * (first_bias + kinds.index(kind))}]" for kind, holder in holders.items()]
-    uses = sorted((row * window.stride + k * window.dilation, row, k) for row, kind in enumerate(rows) for k in kind)
+    uses = overhang.uses(rows)
     weights = [Load(_RECORD, 4 * word) for word in range(first_bias)]
     started: set[int] = set()
     steps: list[Step] = []

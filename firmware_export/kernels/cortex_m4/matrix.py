@@ -4,7 +4,7 @@ Each layer gets the window, the tiles, the unrolling and the staging of weights 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,56 +15,15 @@ from firmware_export.kernels.cortex_m4.assembly import HELPERS, define, wants_ra
 from firmware_export.kernels.cortex_m4.rescaling import Rescaling
 from firmware_export.kernels.cortex_m4.tiles import Product, Staging, Tiling
 from firmware_export.kernels.jobs import Code, ConvolutionJob
+from firmware_export.kernels.windows import Planes, filter_groups
 
-_MOST_SHARED_LINES = 8  # a taller filter is cut into chunks, to keep its loop in the cache
 _CALL_CYCLES = 120
 _SHARED_WORD_BITS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Widening:
-    """How columns become a window. Each chunk of the filter's height has planes of its own, as each tap has."""
-
-    job: ConvolutionJob
-    size: int  # of a chunk. With 1, each line of the window is the whole patch of an output row
-
-    @property
-    def chunks(self) -> int:
-        return -(-self.job.window.size // self.size)
-
-    @property
-    def planes(self) -> int:
-        return -(-self.chunks * self.job.taps * self.job.group_channels // 2)
-
-    @property
-    def skip(self) -> int:
-        """How far apart in a column the window's lines are."""
-        return self.job.window.stride if self.size == 1 else 1
-
-    @property
-    def by_words(self) -> bool:
-        return self.job.group_channels * self.job.source.dtype.itemsize % 4 == 0
-
-    def lines(self, rows: int) -> int:
-        return rows if self.size == 1 else replace(self.job.window, size=self.size).extent(rows)
-
-    def cycles(self, rows: int) -> float:
-        calls = self.chunks * self.job.taps * self.job.steps
-        return self.planes * self.lines(rows) * (3.5 if self.by_words else 9) + 25 * calls
-
-    def weights(self) -> np.ndarray:
-        """(filters, planes, size, 2)"""
-        job, count = self.job, len(self.job.weights)
-        tall = np.pad(job.weights.astype(np.int32), ((0, 0), (0, -job.window.size % self.size), (0, 0), (0, 0)))
-        flat = tall.reshape(count, self.chunks, self.size, -1).swapaxes(1, 2).reshape(count, self.size, -1)
-        if self.by_words and job.source.dtype == np.int8:  # widening a word gives its even bytes and then its odd ones
-            flat = flat.reshape(count, self.size, -1, 2, 2).swapaxes(3, 4).reshape(flat.shape)
-        return np.pad(flat, ((0, 0), (0, 0), (0, flat.shape[2] % 2))).reshape(count, self.size, -1, 2).swapaxes(1, 2)
-
-
-@dataclass(frozen=True, eq=False)
 class MatrixPlan:
-    widening: Widening
+    planes: Planes
     product: Product
     rescaling: Rescaling | None
     piece: int  # rows at a time
@@ -75,16 +34,17 @@ class MatrixPlan:
 
     @property
     def score(self) -> tuple[int, float]:
-        return costs.score(self.widening.job, self.cycles, self.flash_bytes, self.work_bytes)
+        return costs.score(self.planes.job, self.cycles, self.flash_bytes, self.work_bytes)
 
     def write(self, unit: Unit) -> Code:
-        job, tiling = self.widening.job, self.tilings[self.piece]
+        job, tiling = self.planes.job, self.tilings[self.piece]
         records = _pack(self, tiling.pairs, tiling.staging)
         unit.include(HELPERS)
         body = render(
             "kernels/cortex_m4/matrix.c.j2",
             job=job,
-            widening=self.widening,
+            planes=self.planes,
+            by_words=widens_words(job),
             stride=self.product.lines,
             piece=self.piece,
             functions={
@@ -113,23 +73,20 @@ def best_plan(job: ConvolutionJob) -> MatrixPlan | None:
     rescaling = Rescaling.of(job, _SHARED_WORD_BITS if shared else 30)
     if not (rescaling or wants_raw_sums(job)) or job.group_filters < 2:
         return None
-    window, sizes = job.window, {1}
-    if job.rows > 1 and job.steps == 1 and window.span > window.stride:
-        sizes.add(-(-window.size // -(-window.size // _MOST_SHARED_LINES)))
-    plans = (plan for size in sorted(sizes) for plan in _plans(Widening(job, size), rescaling, shared=shared))
+    plans = (plan for size in Planes.sizes(job) for plan in _plans(Planes(job, size), rescaling, shared=shared))
     return min(plans, key=lambda plan: plan.score, default=None)
 
 
-def _plans(widening: Widening, rescaling: Rescaling | None, *, shared: bool) -> Iterator[MatrixPlan]:
-    job, apart = widening.job, widening.size == 1
+def _plans(planes: Planes, rescaling: Rescaling | None, *, shared: bool) -> Iterator[MatrixPlan]:
+    job, apart = planes.job, planes.size == 1
     rows, nibbles = job.rows * job.steps, job.weights.min() >= -8 and job.weights.max() < 8 and shared
     stagings: tuple[Staging, ...] = ("none", "copy", "nibbles")[: 2 + int(nibbles)]
-    for piece in _pieces(widening):
+    for piece in _pieces(planes):
         product = Product(
-            widening.planes,
-            widening.lines(piece),
-            widening.size,
-            1 if apart else job.window.stride,
+            planes.count,
+            planes.lines(piece),
+            planes.size,
+            planes.stride,
             1 if apart else job.window.dilation,
             job.filters * job.target.dtype.itemsize,
             shared,
@@ -141,7 +98,7 @@ def _plans(widening: Widening, rescaling: Rescaling | None, *, shared: bool) -> 
         for height, count in counts.items():
             for tiling in tiles.tilings(product, height, job.group_filters, stagings):
                 turns = -(-job.group_filters // (2 * tiling.pairs))
-                cycles = count * job.groups * (turns * tiling.cycles + widening.cycles(height) + _CALL_CYCLES)
+                cycles = count * job.groups * (turns * tiling.cycles + _widening_cycles(planes, height) + _CALL_CYCLES)
                 cycles += tiling.code_bytes * costs.BYTE_WAIT * count * job.groups
                 option = costs.score(job, cycles, tiling.code_bytes, 0)[1], tiling, cycles
                 rivals = best.setdefault((tiling.pairs, tiling.staging), {})
@@ -150,7 +107,7 @@ def _plans(widening: Widening, rescaling: Rescaling | None, *, shared: bool) -> 
             if len(chosen) == len(counts):
                 records = job.groups * job.slices * -(-job.group_filters // (2 * pairs))
                 yield MatrixPlan(
-                    widening,
+                    planes,
                     product,
                     rescaling,
                     piece,
@@ -162,28 +119,32 @@ def _plans(widening: Widening, rescaling: Rescaling | None, *, shared: bool) -> 
                 )
 
 
-def _pieces(widening: Widening) -> set[int]:
-    """Even heights that keep to the allowance, with and without room for a staged record."""
-    job = widening.job
-    if job.steps > 1:
-        return {job.rows * job.steps}
-    heights = set()
-    for staged in (0, 4 * widening.planes * widening.size + 40):
-        lines = (costs.work_limit(job) - staged) // (4 * widening.planes)
-        most = max((lines - widening.lines(1)) // (widening.lines(2) - widening.lines(1)) + 1, 1)
-        even = -(-job.rows // -(-job.rows // most))
-        heights |= {even, min(even + -even % 3, job.rows) if even + -even % 3 <= most else even}
-    return heights
+def widens_words(job: ConvolutionJob) -> bool:
+    return job.group_channels * job.source.dtype.itemsize % 4 == 0
+
+
+def _widening_cycles(planes: Planes, rows: int) -> float:
+    job = planes.job
+    return (
+        planes.count * planes.lines(rows) * (3.5 if widens_words(job) else 9)
+        + 25 * planes.chunks * job.taps * job.steps
+    )
+
+
+def _pieces(planes: Planes) -> set[int]:
+    """Heights that keep to the allowance, with and without room for a staged record."""
+    if planes.job.steps > 1:
+        return {planes.job.rows * planes.job.steps}
+    return {planes.even_piece(staged, tile) for staged in (0, 4 * planes.count * planes.size + 40) for tile in (1, 3)}
 
 
 def _pack(plan: MatrixPlan, pairs: int, staging: Staging) -> np.ndarray:
     """uint32 (groups or slices, records, words). A last record that would stick out moves back, and repeats filters."""
-    job, product, rescaling = plan.widening.job, plan.product, plan.rescaling
-    starts = np.minimum(np.arange(0, job.group_filters, 2 * pairs), job.group_filters - 2 * pairs)
-    filters = np.add.outer(
-        np.add.outer(np.arange(0, len(job.weights), job.group_filters), starts).ravel(), range(2 * pairs)
-    )
-    weights = plan.widening.weights()[:, :, product.order][filters]
+    job, product, rescaling = plan.planes.job, plan.product, plan.rescaling
+    filters = filter_groups(job, 2 * pairs)
+    # Widening a word gives its even bytes and then its odd ones.
+    order = (0, 2, 1, 3) if widens_words(job) and job.source.dtype == np.int8 else (0,)
+    weights = plan.planes.weights(order)[:, :, product.order][filters]
     first, second = (np.moveaxis(weights[:, half::2], 1, 3).reshape(len(filters), -1) for half in (0, 1))
     if staging == "nibbles":
         nibbles = np.stack([first, second], axis=-1).reshape(len(filters), -1) + 8
@@ -199,4 +160,4 @@ def _pack(plan: MatrixPlan, pairs: int, staging: Staging) -> np.ndarray:
             gains[:, 1::2] = _SHARED_WORD_BITS - gains[:, 1::2]
         constants = [*[gains[..., None]] * (not rescaling.rounding.doubled), rescaling.constants[filters]]
         parts = [biases, words, *[np.concatenate(constants, axis=2).reshape(len(filters), -1)] * (not product.common)]
-    return np.hstack(parts).astype(np.uint32).reshape(job.groups * job.slices, len(starts), -1)
+    return np.hstack(parts).astype(np.uint32).reshape(job.groups * job.slices, -1, sum(part.shape[1] for part in parts))

@@ -3,13 +3,16 @@
 #include <stdlib.h>
 
 enum { NO_EVENT, PUSHED, OUTSIDE_LAYERS };
+#define IT_STATE 0x0600FC00u
+
+typedef int register_access(void *engine, int number, void *value);
 
 typedef struct {
-    uint32_t flash_start, flash_bytes, halfwords, mark_count, warm_up_pushes;
+    uint32_t flash_start, flash_bytes, halfwords, mark_count, warm_up_pushes, status_register;
     uint32_t wait_states, word_bytes, line_bytes, code_lines, data_lines, prefetch;
 } settings;
-typedef struct { uint8_t cycles, after_jump; uint16_t event; } instruction;
-typedef struct { uint32_t bytes, instructions, cycles, event; } block;
+typedef struct { uint16_t cycles, after_jump, conditional, event; } instruction;
+typedef struct { uint32_t bytes, instructions, cycles, conditional, event; } block;
 typedef struct { uint64_t instructions, cycles, waits; } tally; /* the cycles include the waits */
 
 /* An entry for each line of flash. Those that are cached form a ring through entry 0, newest first. */
@@ -22,7 +25,8 @@ typedef struct {
     block *blocks;
     tally total, booked, *marks, *layers;
     cache code, data;
-    uint32_t word_shift, words_shift, next_offset, last_word, layer, marked;
+    uint32_t word_shift, words_shift, next_offset, last_word, conditional, layer, marked;
+    register_access *read_register, *write_register;
 } counter;
 
 /* Whether the word of flash with this number had to be read. */
@@ -75,10 +79,11 @@ void on_block(void *engine, uint64_t address, uint32_t bytes, counter *self)
     const instruction *const first = &self->instructions[offset / 2];
     block *const known = &self->blocks[offset / 2];
     if (known->bytes != bytes) {
-        *known = (block){bytes, 0, 0, NO_EVENT};
+        *known = (block){bytes, 0, 0, 0, NO_EVENT};
         for (const instruction *next = first; next < first + bytes / 2; next++) {
             known->instructions += next->cycles > 0;
             known->cycles += next->cycles;
+            known->conditional |= next->conditional;
             if (next->event) known->event = next->event;
         }
     }
@@ -89,6 +94,7 @@ void on_block(void *engine, uint64_t address, uint32_t bytes, counter *self)
     self->total.instructions += known->instructions;
     self->total.cycles += known->cycles;
     if (offset != self->next_offset) self->total.cycles += 1u + first->after_jump - first->cycles;
+    self->conditional = known->conditional;
     self->next_offset = offset + bytes;
     if (self->is.wait_states) {
         for (uint32_t word = offset >> self->word_shift; word <= (offset + bytes - 1) >> self->word_shift; word++) {
@@ -106,16 +112,28 @@ void on_block(void *engine, uint64_t address, uint32_t bytes, counter *self)
 void on_read(void *engine, int kind, uint64_t address, int bytes, int64_t value, counter *self)
 {
     const uint32_t offset = (uint32_t)address - self->is.flash_start;
-    (void)engine, (void)kind, (void)value;
+    (void)kind, (void)value;
+    /* Before this hook, Unicorn 2.1 stores the state of an IT block, and never takes it back. */
+    if (self->conditional) {
+        uint32_t status = 0;
+        self->read_register(engine, self->is.status_register, &status);
+        if (status & IT_STATE) {
+            status &= ~IT_STATE;
+            self->write_register(engine, self->is.status_register, &status);
+        }
+    }
     for (uint32_t word = offset >> self->word_shift; word <= (offset + bytes - 1) >> self->word_shift; word++)
         if (misses(&self->data, word, self->words_shift)) wait_for_flash(self);
 }
 
-counter *new_counter(const settings *is, const instruction *instructions, tally *marks, tally *layers)
+counter *new_counter(const settings *is, const instruction *instructions, tally *marks, tally *layers,
+                     register_access *read_register, register_access *write_register)
 {
     counter *const self = calloc(1, sizeof *self);
     const size_t lines = is->flash_bytes / is->line_bytes + 4;
     self->is = *is;
+    self->read_register = read_register;
+    self->write_register = write_register;
     self->instructions = instructions;
     self->blocks = calloc(is->halfwords, sizeof(block));
     self->marks = marks;

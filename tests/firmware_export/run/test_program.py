@@ -142,3 +142,16 @@ def test_a_flash_model_is_a_name_and_changes_to_it():
     for wrong in ("stm33", "wait=1", "word_bytes=3", "code_lines=0", ""):
         with pytest.raises(InputError):
             flash_model(wrong)
+
+
+def test_a_conditional_read_of_flash_leaves_what_follows_unconditional(arm):
+    assembly = "cmp %0, %0; ite eq; ldreq %0, [%1]; movne %0, #0; b 1f; 1: adds %0, #1; adds %0, #1"
+    source = f"""#include "probe.h"
+    static const unsigned table[1] = {{40}};
+    void probe(probe_state *state, unsigned value) {{
+        __asm__ volatile("{assembly}" : "+&l"(value) : "l"(table), "m"(table) : "cc");
+        state->bytes[0] = (unsigned char)value;
+    }}"""
+    workload = Workload("probe.h", "probe_state", "probe(state, 0); output[0] = state->bytes[0];", 0, 0, 1)
+    with build({"probe.h": HEADER, "probe.c": source}, "cortex-m4") as program:
+        assert program.run(workload, INPUTS, cycles=True)[0].ravel().tolist() == [42] * 3
