@@ -37,7 +37,7 @@ class Agreement:
     largest_difference: float
 
 
-class Fault(NamedTuple):
+class Deviation(NamedTuple):
     share: float  # of its limit
     words: str
 
@@ -56,18 +56,18 @@ def worst_fault(
     kind: OutputKind | None,
     *,
     harmless: float = _HARMLESS_LOGIT_ERROR,
-) -> Fault:
+) -> Deviation:
     """The measure that comes nearest to its limit, over all outputs. `kind` is None if they are not of classes."""
     faults = []
     for ours, theirs in zip(found, exact, strict=True):
         if ours.shape != theirs.shape:
-            return Fault(math.inf, f"an output has shape {ours.shape[1:]}, not {theirs.shape[1:]}")
+            return Deviation(math.inf, f"an output has shape {ours.shape[1:]}, not {theirs.shape[1:]}")
         if not np.isfinite(ours).all():
-            return Fault(math.inf, "it gives NaN or infinite values")
+            return Deviation(math.inf, "it gives NaN or infinite values")
         error, own = size(ours - theirs), size(theirs)
         allowed = max(limits.error * own, {"logits": harmless, None: 0}.get(kind, harmless / 10), 1e-30)
         faults.append(
-            Fault(
+            Deviation(
                 error / allowed, f"its outputs err by {error:.3g} (root mean square), where the source's are {own:.3g}"
             )
         )
@@ -79,15 +79,15 @@ def worst_fault(
     return max(faults)
 
 
-def _faults_of_classes(ours: np.ndarray, theirs: np.ndarray, *, limits: Limits) -> list[Fault]:
+def _faults_of_classes(ours: np.ndarray, theirs: np.ndarray, *, limits: Limits) -> list[Deviation]:
     differences = np.abs(ours - theirs).max(axis=1)
     mean, largest, ranked = float(differences.mean()), float(differences.max()), np.sort(theirs, axis=1)
     clear = ranked[:, -1] - ranked[:, -min(2, ranked.shape[1])] > _CLEAR_LEAD
     changed = int((ours.argmax(axis=1) != theirs.argmax(axis=1))[clear].sum())
     return [
-        Fault(mean / limits.mean_difference, f"its probabilities are off by {mean:.2g} on average"),
-        Fault(largest / limits.largest_difference, f"its probabilities are off by up to {largest:.2g}"),
-        Fault(
+        Deviation(mean / limits.mean_difference, f"its probabilities are off by {mean:.2g} on average"),
+        Deviation(largest / limits.largest_difference, f"its probabilities are off by up to {largest:.2g}"),
+        Deviation(
             changed / max(limits.changed_labels * clear.sum(), 1), f"it changes {changed} of {clear.sum()} clear labels"
         ),
     ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from firmware_export.metadata import OutputKind
 from lowasc.conversion.draft import Draft
-from lowasc.export.agreement import LIMITS, Fault, Limits, check_rule, size, worst_fault, wrong
+from lowasc.export.agreement import LIMITS, Deviation, Limits, check_rule, size, worst_fault, wrong
 from lowasc.export.quiet import converting
 from lowasc.export.source import Inputs, Source
 from lowasc.inference.interpreter import Interpreter
@@ -74,7 +74,7 @@ def check_float32(source: Source) -> tuple[list[np.ndarray], list[str]]:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Yardstick:
     """Examples, and the float32 graph's answers, by which a graph in fewer bits is judged."""
 
     source: Source
@@ -86,27 +86,27 @@ class Trial:
     @classmethod
     def on(
         cls, source: Source, content: bytes, kind: OutputKind | None, limits: Sequence[Limits], *sets: Inputs
-    ) -> list["Trial"]:
-        """A trial for each set of examples, without those to which the float32 file `content` has no finite answer."""
-        trials = []
+    ) -> list["Yardstick"]:
+        """One for each set of examples, without those to which the float32 file `content` has no finite answer."""
+        yardsticks = []
         for inputs, exact, own in zip(sets, run_file(source, content, *sets), limits, strict=True):
             finite = np.all([np.isfinite(output.reshape(len(inputs[0]), -1)).all(axis=1) for output in exact], axis=0)
             kept = (
                 (inputs, exact) if finite.all() else ([array[finite] for array in arrays] for arrays in (inputs, exact))
             )
-            trials.append(cls(source, *kept, kind, own))  # type: ignore[call-arg]
-        return trials
+            yardsticks.append(cls(source, *kept, kind, own))  # type: ignore[call-arg]
+        return yardsticks
 
     def run(self, draft: Draft | bytes) -> list[np.ndarray]:
         return run_file(self.source, draft if isinstance(draft, bytes) else draft.to_bytes(), self.inputs)[0]
 
-    def fault(self, found: list[np.ndarray], **options: Any) -> Fault:
+    def fault(self, found: list[np.ndarray], **options: Any) -> Deviation:
         """Rounding may swing a vote, so an ensemble is judged by its members."""
         members = slice(self.source.is_ensemble, None)
         return worst_fault(found[members], self.exact[members], self.limits, self.kind, **options)
 
-    def judge(self, draft: Draft | bytes) -> Fault:
-        return self.fault(self.run(draft)) if len(self.inputs[0]) else Fault(0, "")
+    def judge(self, draft: Draft | bytes) -> Deviation:
+        return self.fault(self.run(draft)) if len(self.inputs[0]) else Deviation(0, "")
 
     def error(self, draft: Draft, *, most: int = 12) -> float:
         """The root mean square error on a few of the examples."""

@@ -16,7 +16,7 @@ from lowasc.export.integers.grids import ScaleGroups
 from lowasc.export.integers.planning import Planner
 from lowasc.export.integers.quantising import Plan
 from lowasc.export.integers.ranges import Ranges, joined, measure_extremes, recall, stretched
-from lowasc.export.judging import EXTREMES, Trial, extreme_inputs, typical_inputs
+from lowasc.export.judging import EXTREMES, Yardstick, extreme_inputs, typical_inputs
 from lowasc.export.quiet import converting
 from lowasc.export.source import Source
 from lowasc.options import Precision
@@ -51,7 +51,7 @@ def in_precision(
         limits = Limits(limits.error, *(limit * _SYNTHETIC_SLACK for limit in limits[1:]))
     # So few examples have no meaningful average.
     sparse = limits._replace(mean_difference=limits.largest_difference)
-    typical, extreme = Trial.on(
+    typical, extreme = Yardstick.on(
         source, source.draft.to_bytes(), kind, (limits, sparse), typical_inputs(source), extremes
     )
     if precision == "float32":
@@ -72,7 +72,7 @@ def in_precision(
 
 
 def _in_integers(
-    source: Source, bits: int, typical: Trial, extreme: Trial
+    source: Source, bits: int, typical: Yardstick, extreme: Yardstick
 ) -> tuple[Draft, list[np.ndarray], list[str]]:
     draft = source.draft
     if not any(np.ptp(inputs) for inputs in source.calibration or []):
@@ -127,7 +127,7 @@ def _integer_operators(source: Source) -> list[Operator]:
     return source.draft.ancestors(tensor for place, tensor in enumerate(members) if place not in source.float_members)
 
 
-def _ranges(source: Source, extreme: Trial) -> tuple[Ranges, Ranges]:
+def _ranges(source: Source, extreme: Yardstick) -> tuple[Ranges, Ranges]:
     """On the calibration data, and on silence and full scale."""
     with converting(source.name):
         ranges, at_extremes = measure_extremes(source.draft, source.calibration or [], extreme.inputs)

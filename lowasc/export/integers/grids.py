@@ -14,7 +14,7 @@ _SATURATION = {"RELU": (0, math.inf), "RELU6": (0, 6), "LOGISTIC": (-8, 8), "TAN
 _LEAST_SPAN = 0.01  # of their inputs, for the kernels' fixed-point multipliers
 
 
-class Grid(NamedTuple):
+class IntegerGrid(NamedTuple):
     """A real value is scale * (stored value - zero)."""
 
     bits: int
@@ -22,7 +22,7 @@ class Grid(NamedTuple):
     zero: int = 0
 
     @classmethod
-    def over(cls, low: float, high: float, bits: int, *, least_scale: float = 0.0) -> "Grid":
+    def over(cls, low: float, high: float, bits: int, *, least_scale: float = 0.0) -> "IntegerGrid":
         low, high = min(low, 0), max(high, 0)
         if bits == 16:
             return cls(16, max(max(-low, high) / 32767 or 1e-7, least_scale))
@@ -30,12 +30,12 @@ class Grid(NamedTuple):
         return cls(8, scale, round(-128 - low / scale))
 
 
-FLOAT = Grid(32)
+FLOAT = IntegerGrid(32)
 # The kernels fix the grids of these outputs.
 FIXED = {
-    **{(kind, 8): Grid(8, 1 / 256, -128) for kind in ("LOGISTIC", "SOFTMAX")},
-    ("TANH", 8): Grid(8, 1 / 128),
-    **{(kind, 16): Grid(16, 1 / 32768) for kind in ("LOGISTIC", "SOFTMAX", "TANH")},
+    **{(kind, 8): IntegerGrid(8, 1 / 256, -128) for kind in ("LOGISTIC", "SOFTMAX")},
+    ("TANH", 8): IntegerGrid(8, 1 / 128),
+    **{(kind, 16): IntegerGrid(16, 1 / 32768) for kind in ("LOGISTIC", "SOFTMAX", "TANH")},
 }
 
 
@@ -70,13 +70,13 @@ class ScaleGroups:
         """A number that the tensors of one group share."""
         return self._members.get(tensor, [tensor])[0]
 
-    def grid(self, tensor: int, bits: int, *, least_scale: float = 0.0) -> Grid:
+    def grid(self, tensor: int, bits: int, *, least_scale: float = 0.0) -> IntegerGrid:
         group = self.of(tensor)
         fixed, (low, high) = {FIXED.get((kind, bits)) for kind in self._makers[group]}, self._spans[group]
         if len(fixed) == 1 and (grid := fixed.pop()) and -(grid.zero == 0) <= low and high <= 1:
             return grid
         headroom = _WIDE_HEADROOM if bits == 16 and self._makers[group] else 1
-        return Grid.over(low * headroom, high * headroom, bits, least_scale=least_scale)
+        return IntegerGrid.over(low * headroom, high * headroom, bits, least_scale=least_scale)
 
     def _widen(self, tensor: int, low: float, high: float) -> None:
         span = self._spans[self.of(tensor)]

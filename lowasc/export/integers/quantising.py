@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from lowasc.conversion.draft import ABSENT, Draft, Operator, make_options
 from lowasc.conversion.roles import EIGHT_BITS_ONLY, INTEGER, KEEP_SCALE, WEIGHTED
-from lowasc.export.integers.grids import FIXED, FLOAT, Grid, ScaleGroups
+from lowasc.export.integers.grids import FIXED, FLOAT, IntegerGrid, ScaleGroups
 
 INPUTS, OUTPUTS = "inputs", "outputs"
 
@@ -26,8 +26,8 @@ def quantise(draft: Draft, groups: ScaleGroups, plan: Plan) -> Draft:
 class _Quantiser:
     def __init__(self, draft: Draft, groups: ScaleGroups) -> None:
         self.old, self.new, self.groups = draft, Draft(), groups
-        self.versions: dict[int, dict[Grid, int]] = {}  # an old tensor's new ones; the first is where it is made
-        self.grids: dict[tuple[int, int], Grid] = {}  # by group and bits
+        self.versions: dict[int, dict[IntegerGrid, int]] = {}  # an old tensor's new ones; the first is where it is made
+        self.grids: dict[tuple[int, int], IntegerGrid] = {}  # by group and bits
         self.layers: dict[object, tuple[list[int], float]] = {}
 
     def write(self, plan: Plan) -> Draft:
@@ -73,14 +73,14 @@ class _Quantiser:
             self.new.make_operator(kind, inputs, self._add(output, grid), options, version=version)
         )
 
-    def _grid(self, tensor: int, bits: int, least_scale: float = 0.0) -> Grid:
+    def _grid(self, tensor: int, bits: int, least_scale: float = 0.0) -> IntegerGrid:
         if bits == 32 or not self.old.is_float32(tensor):
             return FLOAT
         if (key := (self.groups.of(tensor), bits)) not in self.grids:
             self.grids[key] = self.groups.grid(tensor, bits, least_scale=least_scale)
         return self.grids[key]
 
-    def _read(self, tensor: int, bits: int) -> tuple[int, Grid]:
+    def _read(self, tensor: int, bits: int) -> tuple[int, IntegerGrid]:
         """The tensor in `bits`, on whichever grid it has."""
         if tensor == ABSENT:
             return ABSENT, FLOAT
@@ -89,7 +89,7 @@ class _Quantiser:
         )
         return self._on(tensor, grid), grid
 
-    def _on(self, tensor: int, grid: Grid) -> int:
+    def _on(self, tensor: int, grid: IntegerGrid) -> int:
         if tensor == ABSENT:
             return ABSENT
         grid = grid if self.old.is_float32(tensor) else FLOAT
@@ -109,7 +109,7 @@ class _Quantiser:
             versions[grid] = self._constant(self.old.name(tensor), stored.astype(limits.dtype), [grid.scale], grid.zero)
         return versions[grid]
 
-    def _widen(self, tensor: int, grid: Grid) -> None:
+    def _widen(self, tensor: int, grid: IntegerGrid) -> None:
         """LiteRT has no QUANTIZE from 8 to 16 bits. A CAST keeps the integers, and an ADD drops their zero point."""
         narrow, source = next(iter(self.versions[tensor].items()))
         self._describe(cast := self.new.add_tensor("cast", self.old.shape(tensor), np.int16), [narrow.scale], 0)
@@ -121,7 +121,7 @@ class _Quantiser:
             ),
         ]
 
-    def _add(self, tensor: int, grid: Grid) -> int:
+    def _add(self, tensor: int, grid: IntegerGrid) -> int:
         dtype = self.old.dtype(tensor) if grid == FLOAT else _TYPES[grid.bits]
         added = self.new.add_tensor(self.old.name(tensor).rpartition(":")[0][-60:], self.old.shape(tensor), dtype)
         if grid != FLOAT:
@@ -129,7 +129,7 @@ class _Quantiser:
         self.versions.setdefault(tensor, {})[grid] = added
         return added
 
-    def _weights(self, operator: Operator, source: Grid) -> tuple[list[int], float]:
+    def _weights(self, operator: Operator, source: IntegerGrid) -> tuple[list[int], float]:
         """A layer's weights and bias, and the largest step of its sums."""
         kind = self.old.kind(operator)
         layer = WEIGHTED[kind]
