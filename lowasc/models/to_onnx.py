@@ -39,7 +39,13 @@ def module_to_onnx(
     except Exception as error:  # the user's code may raise anything
         raise InputError(f"{source}: cannot be made a graph: {explain_failure(error)}") from None
     assert program is not None
-    return _without_traces(program.model_proto)
+    model = _without_traces(program.model_proto)
+    for node in model.graph.node:
+        if node.op_type == "GRU":  # torch's is always of this kind, which onnxscript 0.6 fails to say
+            kept = [attribute for attribute in node.attribute if attribute.name != "linear_before_reset"]
+            node.ClearField("attribute")
+            node.attribute.extend([*kept, onnx.helper.make_attribute("linear_before_reset", 1)])
+    return model
 
 
 def explain_failure(error: BaseException) -> str:
