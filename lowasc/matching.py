@@ -82,4 +82,4 @@ def _unambiguous(entries: Sequence[tuple[int, str]]) -> dict[str, int | None]:
 
 def plain(name: str) -> str:
     """A column or class name without its letter case, spaces and punctuation: `Scene label` is `scene_label`."""
-    return re.sub(r"[\s_.-]+", "", name.casefold())
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())

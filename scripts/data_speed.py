@@ -16,18 +16,17 @@ from lowasc.data.scenes import SCENES
 from lowasc.predictions import Predictions
 
 SIZES = (13_573, 135_730)  # the larger is the length of the 2024 evaluation list
-LINKS_PER_FILE = 1000
+CLIP_SAMPLES = 100  # the jobs read only headers and a few bytes, so short files spare the disk
 
 
 def write_clips(folder: Path, count: int) -> Path:
-    """A list of `count` silent one-second clips with TAU names, most of them hard links."""
+    """A list of `count` clips of noise with TAU names."""
     names = [f"audio/{SCENES[n // 50 % 10]}-town-{n // 50}-{n}-{'abc'[n % 3]}.wav" for n in range(count)]
     (folder / "audio").mkdir()
-    for number, name in enumerate(names):
-        if number % LINKS_PER_FILE:
-            (folder / name).hardlink_to(folder / names[number - number % LINKS_PER_FILE])
-        else:
-            soundfile.write(folder / name, np.zeros(44_100), 44_100, "PCM_24")
+    soundfile.write(folder / names[0], np.zeros(CLIP_SAMPLES), 44_100, "PCM_24")
+    header, random = (folder / names[0]).read_bytes()[: -3 * CLIP_SAMPLES], np.random.default_rng(0)
+    for name in names:
+        (folder / name).write_bytes(header + random.bytes(3 * CLIP_SAMPLES))
     rows = (f"{name}\t{SCENES[number // 50 % 10]}\n" for number, name in enumerate(names))
     (folder / "meta.csv").write_text("filename\tscene_label\n" + "".join(rows), encoding="utf-8")
     return folder / "meta.csv"
@@ -40,7 +39,7 @@ def jobs(folder: Path, count: int) -> dict[str, Callable[[], object]]:
     predictions = Predictions.from_logits(names, SCENES, random.normal(size=(count, len(SCENES))))
     return {
         "`load_dataset`": lambda: load_dataset(labels),
-        "`split_dataset`": lambda: split_dataset(dataset),
+        "`split_dataset`, which opens each file to find copies": lambda: split_dataset(dataset),
         "`check_audio`": lambda: check_audio(dataset.clips),
         "peer: `soundfile.info` on each": lambda: [soundfile.info(clip.path).duration for clip in dataset.clips],
         "`Predictions.write`": lambda: predictions.write(table),

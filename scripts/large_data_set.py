@@ -19,19 +19,20 @@ from reporting import hardware, markdown_table, write_report
 
 CLASSES, RATE, SECONDS = 10, 44100, 10
 OPTIONS = ["--model", "compact:width=4", "--features", "logmel256", "--epochs", "1", "--rules", "none"]
+RECORDINGS = 10 * CLASSES
 LIMIT_GB = 4
 
 
 def synthesise(folder: Path, clips: int) -> None:
-    """Class folders of a tone over noise. The clips of a class are hard links to one file, which spares the disk."""
-    times = np.arange(RATE * SECONDS) / RATE
-    for label in range(CLASSES):
-        first = folder / f"class{label}" / f"clip{label}.wav"
-        first.parent.mkdir(parents=True)
-        noise = np.random.default_rng(label).normal(0, 0.05, len(times))
-        soundfile.write(first, noise + 0.2 * np.sin(2 * np.pi * 300 * (label + 1) * times), RATE, "PCM_24")
-        for number in range(label + CLASSES, clips, CLASSES):
-            first.with_stem(f"clip{number}").hardlink_to(first)
+    """A list of tones over noise. The clips are overlapping stretches of a few recordings, which spares the disk."""
+    folder.mkdir()
+    times, rows = np.arange(RATE * (SECONDS + 1)) / RATE, ["filename,label,onset,duration"]
+    for number in range(RECORDINGS):
+        noise = np.random.default_rng(number).normal(0, 0.05, len(times))
+        tone = 0.2 * np.sin(2 * np.pi * 300 * (number % CLASSES + 1) * times)
+        soundfile.write(folder / f"{number}.wav", noise + tone, RATE, "PCM_24")
+    rows += [f"{n % RECORDINGS}.wav,class{n % CLASSES},{n / clips:.6f},{SECONDS}" for n in range(clips)]
+    (folder / "meta.csv").write_text("\n".join(rows), encoding="utf-8")
 
 
 def anonymous_bytes(process: int) -> int:

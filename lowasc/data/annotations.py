@@ -12,14 +12,14 @@ from lowasc.data.rows import Rows, read_seconds
 from lowasc.errors import InputError, listed
 from lowasc.io import tables
 from lowasc.io.tables import is_audio_name
+from lowasc.matching import plain
 from lowasc.progress import note
 
 Recordings = Mapping[str, Sequence[Path]]
 
-_RAVEN_HEADER = re.compile(r"^\W*selection\W*[\t,;].*begin time \(s\)", re.IGNORECASE | re.MULTILINE)
+_RAVEN_HEADER = re.compile(r"^(?=.*(?:selection|fileoffset|beginfile|beginpath)).*begintime\(s\)", re.MULTILINE)
 _RAVEN_LABELS = ("label", "annotation", "species", "common_name", "class", "call_type", "sound_type", "type", "tags")
-_TIME = r" *(\d+(?:[.,]\d+)?) *"
-_AUDACITY_LINE = re.compile(rf"{_TIME}\t{_TIME}(?:\t([^\t]*))?\s*")
+_TIMES_HEADER = re.compile(r"(start|begin|onset)(time)?\W*s?\W*\|(end|stop|offset)(time)?\W*s?\W*\|.*")
 _NAME_ENDING = re.compile(r"(.+)[._ -][^._ -]*")
 
 
@@ -28,10 +28,28 @@ def annotation_kind(path: Path) -> Literal["Raven", "Audacity"] | None:
         return None
     with path.open(encoding="utf-8-sig", errors="replace") as stream:
         start = stream.read(2048).lstrip()
-    if _RAVEN_HEADER.search(start):
+    if _RAVEN_HEADER.search("\n".join(map(plain, start.split("\n")))):
         return "Raven"
-    line = _AUDACITY_LINE.fullmatch(start.partition("\n")[0])
-    return "Audacity" if line and not tables.is_clip_name(line[3] or "") else None
+    lines = [tables.split_line(line) for line in start.split("\n")[:5] if not _is_remark(line)]
+    if not lines or (stretch := _stretch(lines[0][1])) is None or tables.is_clip_name(label := stretch[2]):
+        return None
+    # Other files of three numbers a line lie beside audio too.
+    is_named = lines[0][0] == "\t" or tables.parse_number(label) is None
+    return "Audacity" if is_named and any(len(cells) > 2 for _, cells in lines) else None
+
+
+def _is_remark(line: str) -> bool:
+    """A blank line, a comment, a header, or the frequencies that Audacity writes after a backslash."""
+    if not line.strip("\t,; ") or line.lstrip(' "').startswith(("\\", "#")):
+        return True
+    return bool(_TIMES_HEADER.fullmatch("|".join(map(plain, tables.split_line(line)[1]))))
+
+
+def _stretch(cells: Sequence[str]) -> tuple[str, str, str] | None:
+    start, end, label, *more = *cells, "", "", ""
+    if any(more) or None in (times := [tables.parse_number(start), tables.parse_number(end)]):
+        return None
+    return str(times[0]), str(times[1]), label
 
 
 def by_stem(folder: Path, names: Sequence[str]) -> Recordings:
@@ -66,16 +84,23 @@ def read_annotations(path: Path, columns: Columns, recordings: Recordings | None
 
 
 def _read_raven(path: Path, columns: Columns) -> Rows:
-    table = tables.read_table(path, key_columns=["Selection"])
+    table = tables.read_table(path, key_columns=["Selection", "Begin Time (s)"])
     sheet = Sheet(table, columns, label_names=_RAVEN_LABELS)
     sheet.give_roles()
     if not {"onset", "offset"} <= sheet.cells.keys():
         raise InputError(f"{path}: needs Raven's columns `Begin Time (s)` and `End Time (s)`")
-    files, within = table.find(["Begin File", "Begin Path"]), table.find(["File Offset (s)"])
+    files, within = (
+        table.find(["Begin File", "Begin Path", "filename", "file", "sound_files"]),
+        table.find(["File Offset (s)"]),
+    )
     names = [""] * len(sheet.cells["onset"]) if files is None else sheet.column(files)
     rows = Rows(path, [name.replace("\\", "/") for name in names], sheet.cells, sheet.origins, table.error)
+    if files is None and within is not None:
+        begins, starts = rows.parse("onset", read_seconds), map(tables.parse_number, sheet.column(within))
+        if any(abs((begin or 0) - (start or 0)) > 0.01 for begin, start in zip(begins, starts, strict=True)):
+            raise InputError(f"{path}: covers several files and names none; add the measurement `Begin File` in Raven")
     if within is None or files is None:
-        if len(set(names)) > 1:
+        if len(set(names)) > 1 and plain(table.header[files or 0]).startswith("begin"):
             raise InputError(
                 f"{path}: covers several files, and its times count from the start of the first; "
                 "add the measurement `File Offset (s)` in Raven"
@@ -94,10 +119,10 @@ def _read_raven(path: Path, columns: Columns) -> Rows:
 def _read_audacity(path: Path) -> Rows:
     found: dict[int, tuple[str, ...]] = {}
     for number, line in enumerate(tables.read_text(path).split("\n"), 1):
-        if match := _AUDACITY_LINE.fullmatch(line):
-            found[number] = (match[1].replace(",", "."), match[2].replace(",", "."), (match[3] or "").strip())
-        elif line.strip() and not line.lstrip().startswith("\\"):  # a backslash starts a label's frequencies
-            raise InputError(f"{path}, line {number}: is no Audacity label: a start, an end and a name, with tabs")
+        if stretch := _stretch(tables.split_line(line)[1]):
+            found[number] = stretch
+        elif not _is_remark(line):
+            raise InputError(f"{path}, line {number}: is no Audacity label: a start, an end and a name")
     cells = dict(zip(("onset", "offset", "label"), map(list, zip(*found.values(), strict=True)), strict=True))
     return Rows(
         path,

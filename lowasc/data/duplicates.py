@@ -23,9 +23,13 @@ def identical_files(paths: Iterable[str]) -> list[list[str]]:
         if (glimpse := _glimpse(path)) and (other := first.setdefault(glimpse, path)) != path:
             alike[other] = alike[path] = None
     same = defaultdict(list)
+    digests: dict[object, bytes] = {}
     for path in alike:
         with Path(path).open("rb") as stream:
-            same[hashlib.file_digest(stream, "sha256").digest()].append(path)
+            status = os.fstat(stream.fileno())
+            if (inode := (status.st_dev, status.st_ino or path)) not in digests:  # links are read once
+                digests[inode] = hashlib.file_digest(stream, "sha256").digest()
+        same[digests[inode]].append(path)
     return [files for files in same.values() if len(files) > 1]
 
 

@@ -19,6 +19,8 @@ from lowasc.progress import note
 
 Labels = str | Path | Dataset | Sequence[Clip]
 
+_TRAINING_LISTS = {"fold1_evaluate.csv": "fold1_train.csv", "test.csv": "train.csv"}
+
 
 @dataclass(frozen=True)
 class Score:
@@ -146,8 +148,8 @@ def _whole_part(found: Sequence[Clip], clips: Sequence[Clip]) -> str | None:
 
 
 def _devices_beside(labels: Path) -> set[str]:
-    """The devices of the training list that belongs with a TAU test list."""
-    training = labels.with_name("fold1_train.csv") if labels.name == "fold1_evaluate.csv" else None
+    """The devices of the training list that belongs with a test list."""
+    training = labels.with_name(_TRAINING_LISTS[labels.name]) if labels.name in _TRAINING_LISTS else None
     return read_devices(training) if training and training.is_file() else set()
 
 

@@ -56,9 +56,11 @@ def read_pairs(path: Path) -> list[tuple[str, str]]:
 
 
 def read_devices(path: Path) -> set[str]:
-    """The devices that the file names of a TAU list show."""
-    by_ending = {name.rpartition("-")[2]: name for name, _ in read_pairs(path)}
-    return {device for name in by_ending.values() if (device := facts_in_name(name)[1])}
+    """The devices that a list states, or else that its file names show."""
+    rows = _read_rows(path, Columns(group="none", split="none"))
+    by_ending = {name.rpartition("-")[2]: name for name in rows.names}
+    shown = (facts_in_name(name)[1] for name in by_ending.values())
+    return set(filter(None, rows.parse("device", str.lower))) or set(filter(None, shown))
 
 
 def write_labels(path: str | Path, clips: Iterable[Clip], *, inputs: Iterable[object] = ()) -> None:
@@ -97,11 +99,13 @@ def _read_rows(path: Path, columns: Columns) -> Rows:
 def _with_header(table: Table, columns: Columns) -> tuple[Table, Columns]:
     """Name the columns column1, column2... Beside the file stands its label, and in TUT's lists its recording."""
     header = tuple(f"column{place + 1}" for place in range(table.width))
-    if table.width == 2:
+    first = next(table.blocks(), [])
+    width = max((place + 1 for place, cells in enumerate(first) if any(map(str.strip, cells))), default=0)
+    if width == 2 or table.width == 2:
         columns = replace(columns, label=columns.label or header[1 - table.file_column])
-    elif table.width > 2 and _is_tut_list(table):
+    elif width == 3 and _is_tut_list(table):
         columns = replace(columns, label=columns.label or header[1], group=columns.group or header[2])
-    elif table.width > 2 and not columns.label:
+    elif width > 2 and not columns.label:
         raise InputError(
             f"{table.path}: has {table.width} columns and no header; add one, such as `filename,label`, or give "
             "--label-column column2 (or whichever it is)"
@@ -110,9 +114,9 @@ def _with_header(table: Table, columns: Columns) -> tuple[Table, Columns]:
 
 
 def _is_tut_list(table: Table) -> bool:
-    if table.width != 3 or table.file_column:
+    if table.file_column:
         return False
-    files, labels, recordings = next(table.blocks())
+    files, labels, recordings, *_ = next(table.blocks())
     if all(tables.parse_number(label) is not None for label in labels):
         return False
     named_after = all(stem(file).startswith(name.strip().lower()) for file, name in zip(files, recordings, strict=True))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from lowasc.data.clips import Part
+from lowasc.matching import plain
 
 # "dev" and "eval" mean what the other parts leave free.
 _WORDS = {
@@ -21,7 +22,7 @@ _PART_NAME = re.compile(rf"(?:{_FILLERS})*({'|'.join(_WORDS)})(?:{_FILLERS})*")
 @lru_cache(maxsize=4096)
 def part_word(name: str) -> str | None:
     """The word in `Training Data`, `audio_test` or `FSD50K.dev_audio`. None for `train_station` and the like."""
-    match = _PART_NAME.fullmatch(re.sub(r"[\W_]+", "", name.rpartition(".")[2].casefold()))
+    match = _PART_NAME.fullmatch(re.sub(r"[\W_]+", "", plain(name.rstrip(".").rpartition(".")[2])))
     return _WORDS[match[1]] if match else None
 
 

@@ -228,11 +228,16 @@ RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\t"
     "files",
     [
         {"a.txt": "0.5\t1\twren\n\\\t500\t900\n3\t3\tpoint\n", "b_labels.txt": "0,500000\t1,000000\towl\n"},
+        {"a.csv": 'Start (s),End (s),label\n0.5,1,"wren"\n', "b.csv": "# by Ann\n0,5;1;owl\n"},
         {"labels/a.txt": "0.5\t1\twren\n", "labels/b.wav.txt": "0.5\t1\towl\n"},
         {
             f"{name}.Table.1.selections.txt": f"{RAVEN}Annotation\n1\tWaveform 1\t1\t0.5\t1\t{label}\n"
             f"1\tSpectrogram 1\t1\t0.5\t1\t{label}\n"
             for name, label in (("a", "wren"), ("b", "owl"))
+        },
+        {
+            "any order.csv": "Species,File Offset (s),End Time (s),Begin Time (s),Begin File\n"
+            "wren,0.5,1,0.5,a.wav\nowl,0.5,3,2.5,b.wav\n"
         },
         {
             "all.txt": f"{RAVEN}Begin Path\tFile Offset (s)\tSpecies\n1\tS\t1\t0.5\t1\tC:\\x\\a.wav\t0.5\twren\n"
