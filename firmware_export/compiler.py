@@ -1,125 +1,152 @@
 """From a .tflite graph to C99 that streams along time, with no heap and no dependencies."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from firmware_export.c.unit import Unit
+from firmware_export.emit.calls import Caller
+from firmware_export.emit.files import write_files
 from firmware_export.emit.layers import write_layers
-from firmware_export.emit.network import Caller, write_files
 from firmware_export.errors import InputError
 from firmware_export.graph import Graph
+from firmware_export.ir import sliding
 from firmware_export.ir.lowering import lower
 from firmware_export.ir.memory import ALIGNMENT, plan_memory
-from firmware_export.ir.network import Network, Port, Reshape, Shape, Value
+from firmware_export.ir.network import Network, Value
+from firmware_export.ir.network import Port as Port
 from firmware_export.ir.passes import fuse_pools, simplify, stream_dense_layers
-from firmware_export.ir.schedule import plan_schedule
-from firmware_export.kernels import cortex_m4, cortex_m55, portable
-from firmware_export.kernels.jobs import Kernels
+from firmware_export.ir.ports import LoopBack, feed_back, open_input
+from firmware_export.ir.timetable import Stage, plan_timetable
+from firmware_export.kernels.allowance import Allowance, fit
+from firmware_export.targets import CORES, kernels_for
+from firmware_export.targets import TARGETS as TARGETS
 
-Target = Literal["portable", "cortex-m4", "cortex-m55"]
-
-# Each target's kernels, then those that it falls back on.
-TARGETS: dict[str, tuple[Kernels, ...]] = {
-    "portable": (portable.KERNELS,),
-    "cortex-m4": (cortex_m4.KERNELS, portable.KERNELS),
-    "cortex-m55": (cortex_m55.KERNELS, cortex_m4.KERNELS, portable.KERNELS),
-}
 MAX_STATE_BYTES = 2**30
 
 
 @dataclass(frozen=True)
 class CompiledNetwork:
-    files: dict[str, str]  # C text by file name
+    files: dict[str, str] = field(repr=False)  # C text by file name
     prefix: str
-    target: Target
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    layers: tuple[str, ...]  # in the order of the profiling hook's numbers
+    target: str
+    inputs: tuple[Port, ...] = field(repr=False)
+    outputs: tuple[Port, ...] = field(repr=False)
+    layers: tuple[str, ...] = field(repr=False)  # in the order of the profiling hook's numbers
     state_bytes: int
     constant_bytes: int  # weights and tables
-    macs: int  # of the convolutions and dense layers, as the file defines them
-    whole_layers: tuple[str, ...]  # those that run on whole tensors, after the last push
+    macs: int  # of one invocation, as the file defines its layers
+    whole_layers: tuple[str, ...] = field(repr=False)  # those that run after the last push
+    stateful: bool = False  # whether an invocation depends on those before it
+    unstreamed: dict[str, str] = field(default_factory=dict, repr=False)  # why layers hold a whole clip, by name
+    looped: tuple[tuple[int, int], ...] = field(default=(), repr=False)  # the file's outputs and inputs that are joined
+    sliding: "sliding.Sliding | None" = field(default=None, repr=False)
 
 
-def default_time_axis(shape: Shape) -> int | None:
-    """The longest axis, not counting the channels of an image or the features of a matrix."""
-    candidates = [axis for axis in range(len(shape) - (len(shape) != 3)) if shape[axis] > 1]
-    return max(candidates, key=shape.__getitem__, default=None)
+@dataclass(frozen=True)
+class _Written:
+    files: dict[str, str]
+    caller: Caller
+    state_bytes: int
 
 
 def compile_network(
     graph: Graph,
     *,
-    target: Target = "portable",
+    target: str = "portable",
     prefix: str = "model",
     time_axis: int | Literal["auto"] | None = "auto",
+    loop_back: LoopBack = (),
+    slide: int | None = None,
+    ram_bytes: int | None = None,
+    flash_bytes: int | None = None,
 ) -> CompiledNetwork:
     """Compile `graph` to <prefix>_network.h and .c, or raise an InputError that names every operator in the way.
 
-    Inputs are pushed one index of `time_axis` at a time, or whole if it is None.
+    Inputs are pushed one index of `time_axis` at a time, or whole if it is None. `loop_back` keeps outputs as the next
+    invocation's inputs: "auto", or pairs of their indices. With `slide`, an invocation takes about so many new steps
+    and decides on the latest clip. The kernels trade speed for memory until they fit `ram_bytes` and `flash_bytes`.
     """
-    if target not in TARGETS:
-        raise InputError(f"the target {target!r} is not one of {', '.join(TARGETS)}")
+    kernels_for(target)
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", prefix):
         raise InputError(f"the prefix {prefix!r} must be a letter followed by letters, digits and underscores")
     network = lower(graph)
-    macs = network.macs
+    inputs, outputs = _ports(graph, graph.inputs, network.inputs), _ports(graph, graph.outputs, network.outputs)
+    macs, looped = network.macs, feed_back(network, loop_back)
+    outputs = [port for port in outputs if port.index not in {output for output, _ in looped}]
+    inputs = [port for port in inputs if port.index not in {input for _, input in looped}]
     simplify(network)
-    ports = [
-        _open_input(network, place, graph.tensors[index].name, time_axis) for place, index in enumerate(graph.inputs)
-    ]
-    inputs, axes = zip(*ports, strict=True)
-    outputs = tuple(map(_port, [graph.tensors[index].name for index in graph.outputs], network.outputs))
-    draft = plan_schedule(network, axes)
+    opened = [open_input(network, place, port, time_axis) for place, port in enumerate(inputs)]
+    inputs, axes, slid = [port for port, _ in opened], [axis for _, axis in opened], None
+    if slide is not None:
+        slid = sliding.slide(network, axes, slide)
+        inputs, macs = [_shortened(port, slid.interval) for port in inputs], network.macs
+    draft = plan_timetable(network, axes)
     fuse_pools(network, draft)
     stream_dense_layers(network, draft.time_axes)
-    schedule = plan_schedule(network, axes)
-    unit = Unit()
-    unit.include("kernels/float_math.h")
-    unit.include("kernels/portable/arithmetic.c")
-    kernels = {job: [kernel for table in TARGETS[target] for kernel in table.get(job, ())] for job in portable.KERNELS}
-    layers = write_layers(schedule, kernels, unit)
-    plan = plan_memory(schedule, {layer.task: layer.work_bytes for layer in layers})
-    if plan.size > MAX_STATE_BYTES:
-        raise InputError(f"the model needs {plan.size:,} bytes of RAM, and the limit is {MAX_STATE_BYTES:,}")
 
-    files = write_files(Caller(schedule, layers, plan, unit), f"{prefix}_network", target, inputs, outputs)
-    counter_bytes = 4 * (len(inputs) + 1)
+    def write(target: str, allowance: Allowance) -> _Written:
+        caller = _write_layers(network, axes, target, allowance)
+        counter_bytes = 4 * (len(inputs) + 1)
+        state_bytes = caller.plan.size + counter_bytes + -counter_bytes % ALIGNMENT
+        return _Written(write_files(caller, prefix, target, inputs, outputs), caller, state_bytes)
+
+    def sizes(written: _Written) -> tuple[int, int]:
+        return written.state_bytes, written.caller.unit.constant_bytes + written.caller.unit.code_bytes
+
+    written = fit(lambda allowance: write(target, allowance), sizes, ram_bytes, flash_bytes)
+    files, stages = written.files, written.caller.timetable.stages
+    if target in CORES and CORES[target].kernels:  # other compilers and cores, such as a desktop's, get plain C
+        condition = CORES[target].can_build(floats=any(tensor.dtype.kind == "f" for tensor in graph.tensors))
+        plain = write("portable", Allowance()).files
+        files = {name: f"#if {condition}\n\n{text}\n#else\n\n{plain[name]}\n#endif\n" for name, text in files.items()}
     return CompiledNetwork(
         files=files,
         prefix=prefix,
         target=target,
-        inputs=inputs,
-        outputs=outputs,
-        layers=tuple(task.node.name for task in schedule.tasks),
-        state_bytes=plan.size + counter_bytes + -counter_bytes % ALIGNMENT,
-        constant_bytes=unit.constant_bytes,
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        layers=tuple(stage.node.name for stage in stages),
+        state_bytes=written.state_bytes,
+        constant_bytes=written.caller.unit.constant_bytes,
         macs=macs,
-        whole_layers=tuple(task.node.name for task in schedule.tasks if task.flow is None),
+        whole_layers=tuple(stage.node.name for stage in stages if not stage.clock),
+        stateful=network.stateful,
+        unstreamed=_obstacles(stages),
+        looped=looped,
+        sliding=slid,
     )
 
 
-def _open_input(
-    network: Network, place: int, name: str, time_axis: int | Literal["auto"] | None
-) -> tuple[Port, int | None]:
-    """An input's port, and the axis along which the network sees it stream."""
-    value = network.inputs[place]
-    rank, axis = len(value.shape), default_time_axis(value.shape) if time_axis == "auto" else time_axis
-    view, *other_readers = network.readers()[value] or [None]
-    if time_axis == "auto" and axis is None and isinstance(view, Reshape) and not other_readers:
-        shape = view.output.shape
-        outermost = next((axis for axis, length in enumerate(shape[:-1]) if length > 1), None)
-        if outermost is not None:  # a flat input, which the model cuts into frames
-            network.inputs[place] = view.output
-            network.nodes.remove(view)
-            return _port(name, value, rank - 1, shape[outermost]), outermost
-    if axis is None:
-        return _port(name, value), None
-    if not -rank <= axis < rank:
-        raise InputError(f"an input of shape {list(value.shape)} has no axis {axis} to take as time")
-    return _port(name, value, axis % rank, value.shape[axis]), axis % rank
+def _write_layers(network: Network, axes: Sequence[int | None], target: str, allowance: Allowance) -> Caller:
+    timetable, unit = plan_timetable(network, axes), Unit()
+    unit.include("kernels/float_math.h")
+    unit.include("kernels/portable/arithmetic.c")
+    layers = write_layers(timetable, kernels_for(target, allowance), unit)
+    plan = plan_memory(timetable, {layer.stage: layer.work_bytes for layer in layers})
+    if plan.size > MAX_STATE_BYTES:
+        raise InputError(f"the model needs {plan.size:,} bytes of RAM, and the limit is {MAX_STATE_BYTES:,}")
+    return Caller(timetable, layers, plan, unit)
 
 
-def _port(name: str, value: Value, time_axis: int | None = None, steps: int = 1) -> Port:
-    return Port(name, value.shape, value.dtype, value.scale, value.zero_point, time_axis, steps)
+def _obstacles(stages: Sequence[Stage]) -> dict[str, str]:
+    reasons: dict[str, str] = {}
+    for stage in stages:
+        if stage.obstacle:
+            reasons.setdefault(stage.node.name, stage.obstacle)
+    return reasons
+
+
+def _ports(graph: Graph, indices: Sequence[int], values: Sequence[Value]) -> list[Port]:
+    return [
+        Port(graph.tensors[index].name, value.shape, value.dtype, value.scale, value.zero_point, None, 1, place)
+        for place, (index, value) in enumerate(zip(indices, values, strict=True))
+    ]
+
+
+def _shortened(port: Port, steps: int) -> Port:
+    lengths = (
+        length // port.steps * steps if axis == port.time_axis else length for axis, length in enumerate(port.shape)
+    )
+    return replace(port, shape=tuple(lengths), steps=steps)

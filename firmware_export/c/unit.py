@@ -3,6 +3,7 @@
 import math
 import re
 import textwrap
+import zlib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
+from firmware_export.c.formulas import write_formula
+from firmware_export.ir.formulas import Formula
 from firmware_export.ir.network import C_TYPES, Limits, Value, type_limits
 
 _LINE_WIDTH = 120
@@ -35,8 +38,15 @@ def c_string(text: str) -> str:
     return '"' + re.sub(rb"[^\w ,.:;()+'-]", lambda byte: b"\\%03o" % ord(byte[0]), encoded).decode() + '"'
 
 
-def store(place: str, expression: str, value: Value, limits: Limits) -> str:
-    """The statement that clamps a result to `limits` and writes it."""
+def number_literal(number: float | np.ndarray) -> str:
+    """A formula's number: an int is an int32, and a float a float32."""
+    return literal(float(number), np.dtype(np.int32 if isinstance(number, int) else np.float32))
+
+
+def store(place: str, expression: str | Formula, value: Value, limits: Limits) -> str:
+    """The statement that clamps a result to `limits` and writes it. A formula's one operand is the variable `total`."""
+    if isinstance(expression, Formula):
+        _, expression = write_formula(expression, ["total"], number_literal)
     low, high = (literal(limit, value.dtype) for limit in limits)
     if value.dtype.kind == "f":
         expression = expression if limits[0] == -math.inf else f"at_least({expression}, {low})"
@@ -130,6 +140,20 @@ class Unit:
     def constant_bytes(self) -> int:
         return sum(array.nbytes for array in self._arrays().values())
 
+    @property
+    def code_bytes(self) -> int:
+        """An estimate, from the number of statements."""
+        return 1024 + sum(body.count(";") * (4 if kind == "ASSEMBLY" else 24) for kind, _, body in self._functions)
+
+    @property
+    def constant_names(self) -> list[str]:
+        return list(self._arrays())
+
+    @property
+    def checksum(self) -> int:
+        """The CRC-32 of the constants' little-endian bytes, in order."""
+        return zlib.crc32(b"".join(array.tobytes() for array in self._arrays().values()))
+
     def _arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: np.frombuffer(data, dtype) for (dtype, data), name in self._constants.items()}
         return arrays | {name: np.full(count, key[1], key[0]) for key, (name, count) in self._fillers.items()}
@@ -143,7 +167,9 @@ class Unit:
 
 
 def _definition(name: str, array: np.ndarray) -> str:
-    return f"static const {C_TYPES[array.dtype.name]} {name}[{array.size}] ALIGNED = {{\n{initialiser(array)}\n}};"
+    return (
+        f"static const {C_TYPES[array.dtype.name]} {name}[{array.size}] ALIGNED PLACED = {{\n{initialiser(array)}\n}};"
+    )
 
 
 def initialiser(array: np.ndarray) -> str:

@@ -1,13 +1,29 @@
-"""Turn each task of a schedule into a job, and have the first kernel that accepts it write its C."""
+"""Turn each stage of a timetable into a job, and have the first kernel that accepts it write its C."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from firmware_export.c.unit import Unit
-from firmware_export.ir.network import Convolution, Copy, FlatDense, Node, Pool, Value, Window
-from firmware_export.ir.schedule import Collect, Stage, Timetable
+from firmware_export.emit.calls import Caller, LayerCode, Sweep, copy_statement
+from firmware_export.ir.memory import plan_memory
+from firmware_export.ir.network import (
+    Convolution,
+    Copy,
+    FlatDense,
+    Gather,
+    History,
+    Loop,
+    Node,
+    Pool,
+    Value,
+    Variable,
+    Window,
+)
+from firmware_export.ir.timetable import Collect, Stage, Timetable, plan_timetable
 from firmware_export.kernels.jobs import (
+    BatchedJob,
     Code,
     ColumnJob,
     ConvolutionJob,
@@ -16,53 +32,61 @@ from firmware_export.kernels.jobs import (
     SlicedDenseJob,
     first_accepted,
 )
+from firmware_export.kernels.portable.time_filter import TimeFilterJob
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """How a column kernel covers a tensor that it is given whole: by the tensor's axis 1, for each image."""
-
-    window: Window
-    source: Value
-    target: Value
+def write_layers(timetable: Timetable, kernels: Kernels, unit: Unit, macs: float = 0) -> list[LayerCode]:
+    """`macs` are those of the whole network, for each run of this timetable."""
+    macs = macs or sum(stage.node.macs for stage in timetable.stages)
+    return [_write_layer(stage, timetable, kernels, unit, macs) for stage in timetable.stages]
 
 
-@dataclass(frozen=True)
-class LayerCode:
-    task: Stage
-    function: str
-    work_bytes: int
-    padding: str = "0"  # what stands for a step outside the input
-    sweep: Sweep | None = None
-
-
-def write_layers(schedule: Timetable, kernels: Kernels, unit: Unit) -> list[LayerCode]:
-    macs = sum(task.node.macs for task in schedule.tasks if isinstance(task.node, Convolution))
-    return [_write_layer(task, schedule, kernels, unit, macs) for task in schedule.tasks]
-
-
-def _write_layer(task: Stage, schedule: Timetable, kernels: Kernels, unit: Unit, network_macs: int) -> LayerCode:
-    node, padding, sweep = task.node, "0", None
-    source, target = schedule.step_of(node.inputs[0]), schedule.step_of(node.output)
-    time_axis = schedule.time_axes.get(node.inputs[0])
-    job: Node | ColumnJob
-    if isinstance(node, Collect):
-        return LayerCode(task, _collect(source, target, time_axis or 0).define(unit, "collect"), 0)
-    if isinstance(node, Convolution) and not node.windows:
-        job = _dense_job(node, source, target, time_axis or 0)
-    elif isinstance(node, Convolution | Pool):
-        along = 2 if time_axis == 2 else 1
-        time = node.windows[along - 1]
-        sweep = None if time_axis else Sweep(time, source, target)
-        job = _column_job(node, along, accumulates=bool(task.flow and task.flow.accumulates))
-        if isinstance(node, Convolution) and time.pads(node.inputs[0].shape[along], node.output.shape[along]):
-            padding = unit.filler(source.dtype, source.zero_point, job.source.size)
+def _write_layer(stage: Stage, timetable: Timetable, kernels: Kernels, unit: Unit, network_macs: float) -> LayerCode:
+    node, padding, sweep = stage.node, "0", None
+    source, target, time_axis = (
+        timetable.step_of(node.inputs[0]),
+        _output_step(stage),
+        timetable.time_axes.get(node.inputs[0]),
+    )
+    if isinstance(node, Loop):
+        code = _loop(node, kernels, unit, network_macs)
+    elif isinstance(node, Collect):
+        code = _runs(source, time_axis or 0, 1, node.inputs[0].shape[time_axis or 0])
+    elif isinstance(node, History):
+        code = _runs(target, node.axis, source.shape[node.axis], 1)
+    elif isinstance(node, Gather) and stage.streaming and stage.streaming.picks:
+        code = _runs(target, 0, 1, 1)
     else:
-        job = _one_step(node, task, schedule)
-    if isinstance(job, ConvolutionJob) and isinstance(node, Convolution):
-        job = replace(job, share=node.macs / network_macs)
-    code = first_accepted(kernels[type(job)], job, unit)
-    return LayerCode(task, code.define(unit, type(node).__name__.lower()), code.work_bytes, padding, sweep)
+        job = job_of(stage, timetable, network_macs)
+        if isinstance(node, Convolution | Pool) and node.windows:
+            along = 2 if time_axis == 2 else 1
+            time = node.windows[along - 1]
+            sweep = None if time_axis else Sweep(time, source, target)
+            if isinstance(node, Convolution) and time.pads(node.inputs[0].shape[along], node.output.shape[along]):
+                padding = unit.filler(source.dtype, source.zero_point, math.prod(source.shape[3 - along :: along]))
+        if isinstance(job, ConvolutionJob) and stage.clock and stage.clock.batch > 1:
+            code = _batch(job, stage.clock.batch, kernels, unit)
+        else:
+            code = first_accepted(kernels[type(job)], job, unit)
+    return LayerCode(stage, code.define(unit, type(node).__name__.lower()), code.work_bytes, padding, sweep)
+
+
+def job_of(stage: Stage, timetable: Timetable, network_macs: float) -> Node | ColumnJob:
+    """What a kernel has to do for one step of a stage, or for one column of a whole tensor."""
+    node, time_axis = stage.node, timetable.time_axes.get(stage.node.inputs[0])
+    if not isinstance(node, Convolution | Pool):
+        return _one_step(stage, timetable)
+    if isinstance(node, Convolution) and not node.windows:
+        job: ColumnJob = _dense_job(node, timetable.step_of(node.inputs[0]), _output_step(stage), time_axis or 0)
+    else:
+        accumulates = bool(stage.streaming and stage.streaming.accumulates)
+        job = _column_job(node, 2 if time_axis == 2 else 1, accumulates=accumulates)
+    return replace(job, share=node.macs / network_macs) if isinstance(job, ConvolutionJob) else job
+
+
+def _output_step(stage: Stage) -> Value:
+    axis = stage.streaming.axis if stage.streaming else None
+    return stage.node.output if axis is None else stage.node.output.resized(axis, 1)
 
 
 def _dense_job(node: Convolution, source: Value, target: Value, time_axis: int) -> ConvolutionJob:
@@ -70,7 +94,7 @@ def _dense_job(node: Convolution, source: Value, target: Value, time_axis: int) 
     rows = target.size // filters
     source, target = (replace(value, shape=(rows, value.size // rows)) for value in (source, target))
     if not isinstance(node, FlatDense):
-        return ConvolutionJob(source, target, Window(), 1, node.limits, node.weights, *arithmetic)
+        return ConvolutionJob(source, target, Window(), 1, node.limits, node.weights, *arithmetic, raw=node.raw)
     by_step = np.moveaxis(node.weights.reshape(filters, *node.inputs[0].shape), time_axis + 1, 0)
     weights = by_step.reshape(-1, 1, 1, source.size)
     return SlicedDenseJob(source, target, Window(), 1, node.limits, weights, *arithmetic, slices=len(by_step))
@@ -86,29 +110,67 @@ def _column_job(node: Convolution | Pool, along: int, *, accumulates: bool) -> C
     if isinstance(node, Pool):
         return PoolJob(source, target, window, 1 if accumulates else taps, node.limits, node.kind, taps * accumulates)
     weights, arithmetic = node.weights.transpose(0, across, along, 3), (node.bias, node.rescale, node.weight_scales)
-    return ConvolutionJob(source, target, window, taps, node.limits, weights, *arithmetic, pool=node.pool[across - 1])
+    kind = TimeFilterJob if weights.dtype == np.int16 else ConvolutionJob
+    return kind(
+        source, target, window, taps, node.limits, weights, *arithmetic, pool=node.pool[across - 1], raw=node.raw
+    )
 
 
-def _one_step(node: Node, task: Stage, schedule: Timetable) -> Node:
+def _one_step(stage: Stage, timetable: Timetable) -> Node:
     """The node as it acts within a step."""
-    step = replace(node, inputs=list(map(schedule.step_of, node.inputs)), output=schedule.step_of(node.output))
-    if task.flow is None or (axis := task.flow.axis) is None:
+    step = replace(stage.node, inputs=list(map(timetable.step_of, stage.node.inputs)), output=_output_step(stage))
+    if stage.streaming is None or (axis := stage.streaming.axis) is None:
         return step
-    step.inputs = [
-        value if value.data is None else replace(value, shape=(*value.shape[:axis], 1, *value.shape[axis + 1 :]))
-        for value in step.inputs
-    ]
+    for position, value in enumerate(step.inputs):
+        if value.data is not None and position not in stage.streaming.fixed:
+            step.inputs[position] = value.resized(axis, 1)
     if isinstance(step, Copy):
         step.windows = [(*windows[:axis], Window(), *windows[axis + 1 :]) for windows in step.windows]
     return step
 
 
-def _collect(step: Value, whole: Value, axis: int) -> Code:
-    """`output` points at the step's first element within the whole tensor."""
-    inner = int(np.prod(step.shape[axis + 1 :]))
-    return Code(
-        f"const {step.c_type} *restrict const in = inputs[0];\n"
-        f"{step.c_type} *restrict const out = output;\n"
-        f"for (int32_t run = 0; run < {step.size // inner}; run++)\n"
-        f"    for (int32_t i = 0; i < {inner}; i++) out[run * {whole.shape[axis] * inner} + i] = in[run * {inner} + i];"
+def _batch(job: ConvolutionJob, steps: int, kernels: Kernels, unit: Unit) -> Code:
+    batched = BatchedJob(**{field: getattr(job, field) for field in job.__dataclass_fields__} | {"steps": steps})
+    if code := next((code for kernel in kernels.get(BatchedJob, ()) if (code := kernel(batched, unit))), None):
+        return code
+    single = first_accepted(kernels[type(job)], job, unit)
+    places = f"inputs + i * {job.taps}, (char *)output + i * {job.target.nbytes}"
+    call = f"{single.define(unit, 'column')}({places}, work, edges)"
+    return Code(f"for (int32_t i = 0; i < {steps}; i++) {call};", single.work_bytes)
+
+
+def _runs(step: Value, axis: int, source_steps: int, target_steps: int) -> Code:
+    """Copy a step from a tensor with so many along `axis` to another. Both pointers are at the step's first element."""
+    inner = math.prod(step.shape[axis + 1 :]) * step.dtype.itemsize
+    runs, inner = (1, step.nbytes) if source_steps == target_steps else (step.nbytes // inner, inner)
+    target, source = (
+        f"(char *)output + run * {target_steps * inner}",
+        f"(const char *)inputs[0] + run * {source_steps * inner}",
     )
+    return Code(f"for (int32_t run = 0; run < {runs}; run++) copy_step({target}, {source}, {inner});")
+
+
+def _loop(node: Loop, kernels: Kernels, unit: Unit, network_macs: float) -> Code:
+    """One turn. The variables live where their last values belong, and take their first ones on STARTS."""
+    body = node.body
+    results = [Variable(replace(value), value) for value in body.outputs]
+    timetable = plan_timetable(
+        replace(body, outputs=[], variables=[*body.variables, *results]), [None] * len(body.inputs)
+    )
+    addresses = {value: f"(const char *)inputs[{position}]" for position, value in enumerate(body.inputs)}
+    addresses |= {
+        variable.value: f"outputs[{position}]" for position, variable in enumerate([*results, *body.variables])
+    }
+    layers = write_layers(timetable, kernels, unit, network_macs / node.steps)
+    plan = plan_memory(timetable, {layer.stage: layer.work_bytes for layer in layers}, addresses)
+    starts = (
+        f"    {copy_statement(addresses[variable.value], f'(const char *)inputs[{position}]', variable.value)}"
+        for position, variable in enumerate(body.variables, len(body.inputs))
+    )
+    lines = [
+        "char *const memory = (char *)work, *const *const outputs = (char *const *)output;",
+        *("if (edges & STARTS) {", *starts, "}"),
+        Caller(timetable, layers, plan, unit, addresses).at_end(),
+        "(void)memory;",
+    ]
+    return Code("\n".join(lines), plan.size)

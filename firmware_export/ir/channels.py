@@ -15,7 +15,7 @@ def settle_constant_channels(network: Network) -> None:
     bounds: dict[Value, Bounds] = {}
     for node in network.nodes:
         source = node.inputs[0]
-        if isinstance(node, Convolution) and node.rescale and source.dtype == np.int8:
+        if isinstance(node, Convolution) and node.rescale and source.dtype == node.weights.dtype == np.int8:
             whole_range = np.full(source.shape[-1], -128), np.full(source.shape[-1], 127)
             bounds[node.output] = _settle(node, node.rescale, bounds.get(source, whole_range))
         elif isinstance(node, Pool) and source in bounds:
@@ -47,7 +47,7 @@ def _settle(layer: Convolution, rescale: Rescale, bounds: Bounds) -> Bounds:
 
 def drop_unread_channels(network: Network) -> None:
     """Where a layer has only zero weights for an input channel, stop computing that channel."""
-    readers, writers = network.readers(), {node.output: node for node in network.nodes}
+    readers, writers = network.readers(), network.writers()
     for layer in reversed(network.nodes):
         if not (isinstance(layer, Convolution) and _mixes_channels(layer)):
             continue

@@ -55,10 +55,6 @@ class Rescale:
     def __getitem__(self, filters: np.ndarray | slice) -> "Rescale":
         return Rescale(self.multipliers[filters], self.shifts[filters], self.wide)
 
-    def in_c(self, expression: str) -> str:
-        """The C that applies a single factor."""
-        return f"rescale({expression}, {self.multipliers}, {self.shifts})"
-
 
 def _raise(values: np.ndarray, shift: int) -> np.ndarray:
     return np.clip(values << shift, -INT32_MAX - 1, INT32_MAX)
@@ -119,6 +115,19 @@ def hard_swish(levels: np.ndarray, input_scale: float, output_scale: float) -> n
     if to_output.shifts > 0:
         raise ValueError("its scales are too far apart")
     return round_shift(gated, -int(to_output.shifts))
+
+
+def fine_inverse_root(values: np.ndarray) -> np.ndarray:
+    """2 ** 20 / sqrt of integers from 1 to 2 ** 29, by five steps of Newton's method in Q3.28."""
+    values = np.maximum(values, 1)
+    pairs = (29 - np.frexp(values)[1].astype(np.int64)) // 2
+    half = round_shift((values << 2 * pairs) >> 1, 1)
+    estimate = np.full(values.shape, 2**28)
+    for _ in range(5):
+        cube = _raise(high_product(high_product(estimate, estimate), estimate), 6)
+        estimate = _raise(high_product(estimate, 3 * 2**27) - high_product(half, cube), 3)
+    multipliers = high_product(estimate, round(2**30.5)) << np.maximum(pairs - 11, 0)
+    return np.where(values > 1, high_product(1 << (20 + np.minimum(pairs - 11, 0)), multipliers), 2**20)
 
 
 def input_radius(integer_bits: int, shift: int) -> int:

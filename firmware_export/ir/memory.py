@@ -1,58 +1,76 @@
 """Place every buffer in one block of memory, sharing it between buffers that are never in use together."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from firmware_export.ir.network import Value
-from firmware_export.ir.schedule import Stage, Timetable
+from firmware_export.ir.timetable import Clock, Stage, Timetable
 
 ALIGNMENT = 8  # bytes; enough for every element type
+RING_STARTS = "ring starts"  # the buffer that holds, as a uint32 for each ring with a past, the slot of its step 0
 
 
 @dataclass
 class _Buffer:
     size: int
-    first: int  # the places in the list of tasks between which it is in use, both included
+    first: int  # the places in the list of stages between which it is in use, both included
     last: int
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    offsets: dict[Hashable, int]  # in bytes, of each value that owns memory and of each task's work area
+    offsets: dict[Hashable, int]  # in bytes, of each value that owns memory and of each stage's work area
     size: int
 
 
-def step_bytes(schedule: Timetable, value: Value) -> int:
-    return schedule.step_of(value).size * value.dtype.itemsize
+def step_bytes(timetable: Timetable, value: Value) -> int:
+    return timetable.step_of(value).nbytes
 
 
-def plan_memory(schedule: Timetable, work_bytes: Mapping[Stage, int]) -> MemoryPlan:
-    """The streaming tasks run again and again, so whatever outlives a tick is in use throughout them."""
-    last_streaming = sum(task.flow is not None for task in schedule.tasks) - 1
+def plan_memory(timetable: Timetable, work_bytes: Mapping[Stage, int], elsewhere: Collection[Value] = ()) -> MemoryPlan:
+    """The stages with a clock run again and again, so whatever outlives a tick is in use throughout them."""
+    last_ticking, end = sum(stage.clock is not None for stage in timetable.stages) - 1, len(timetable.stages)
     buffers: dict[Hashable, _Buffer] = {}
+    moments: dict[Value, Clock | None] = {}  # of the whole values that are written on a single tick
 
-    def allocate(value: Value, place: int) -> None:
-        ring = schedule.rings.get(value)
-        size = step_bytes(schedule, value) * (ring.depth if ring else 1)
-        lasting = place <= last_streaming and (ring is None or ring.lasting)
-        buffers[value] = _Buffer(size, -1, last_streaming) if lasting else _Buffer(size, place, place)
+    def allocate(value: Value, place: int, *, kept: bool = False) -> None:
+        if value in elsewhere or value in timetable.owners:
+            return
+        ring = timetable.rings.get(value)
+        size = step_bytes(timetable, value) * (ring.depth if ring else 1)
+        if kept or (ring and ring.past):
+            buffers[value] = _Buffer(size, -1, end)
+        elif place <= last_ticking and (ring.lasting if ring else value not in moments):
+            buffers[value] = _Buffer(size, -1, last_ticking)
+        else:
+            buffers[value] = _Buffer(size, place, place)
 
-    def use(value: Value, place: int) -> None:
-        if buffer := buffers.get(schedule.owner(value)):
+    def use(value: Value, place: int, moment: Clock | None = None) -> None:
+        value = timetable.owner(value)
+        if buffer := buffers.get(value):
             buffer.last = max(buffer.last, place)
+            if moments.get(value, moment) != moment:
+                buffer.first, buffer.last = -1, max(buffer.last, last_ticking)
 
-    for value in schedule.inputs:
+    for value in timetable.inputs:
         allocate(value, -1)
-    for place, task in enumerate(schedule.tasks):
-        allocate(task.node.output, place)
-        for value in task.node.inputs:
-            use(value, place)
-        accumulates = task.flow and task.flow.accumulates
-        buffers[task] = _Buffer(work_bytes[task], *((-1, last_streaming) if accumulates else (place, place)))
-    for value in schedule.outputs:
-        use(value, len(schedule.tasks))
+    for variable in timetable.variables:
+        allocate(variable.value, -1, kept=True)
+    for place, stage in enumerate(timetable.stages):
+        moment = Clock(stage.clock.source, stage.clock.first) if stage.clock and stage.steps == 1 else None
+        for value in stage.node.outputs:
+            if moment and value not in timetable.rings:
+                moments[value] = moment
+            allocate(value, place)
+        for value in stage.node.inputs:
+            use(value, place, moment)
+        accumulates = stage.clock and stage.streaming and stage.streaming.accumulates
+        buffers[stage] = _Buffer(work_bytes[stage], *((-1, last_ticking) if accumulates else (place, place)))
+    for value in (*timetable.outputs, *(variable.update for variable in timetable.variables)):
+        use(value, end)
+    buffers[RING_STARTS] = _Buffer(4 * sum(ring.past > 0 for ring in timetable.rings.values()), -1, end)
     return _place(buffers)
 
 

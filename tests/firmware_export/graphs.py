@@ -11,9 +11,10 @@ from tflite_micro.python.tflite_micro import runtime as micro
 from firmware_export.compiler import compile_network
 from firmware_export.graph import read_graph
 from firmware_export.run import run_network
+from firmware_export.targets import TARGETS
 from tests.lowasc.audit.builders import Tflite
 
-MACHINES = {"portable": "host", "cortex-m4": "cortex-m4", "cortex-m55": "cortex-m55"}
+MACHINES = {target: "host" if target == "portable" else target for target in TARGETS}
 ARM_TOOLS = ("arm-none-eabi-gcc", "qemu-system-arm")
 
 
@@ -75,7 +76,9 @@ class Model:
 
     def operator(self, name, inputs, output, options=None, **fields):
         indices = [operand if isinstance(operand, int) else operand.index for operand in inputs]
-        self.file.operator(name, indices, output.index, options, **fields)
+        self.file.operator(name, indices, 0, options, **fields)
+        outputs = [output] if isinstance(output, Handle) else output
+        self.file.graph.operators[-1].outputs = [handle.index for handle in outputs]
         return output
 
     def _result(self, shape, activation):

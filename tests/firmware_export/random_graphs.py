@@ -3,16 +3,20 @@
 import math
 
 from tests.firmware_export.graphs import Model
+from tests.firmware_export.more_layers import gather, matrix_product, mirror_pad, resize, transposed_convolution
+from tests.firmware_export.stateful_graphs import along, lstm, svdf, unrolled_gru, with_past
 
 _LARGEST = 6000  # values in a tensor
 
 
-def random_model(seed, dtype="int8", weights="float32", *, stored=True, inputs=2, length=7):
+def random_model(seed, dtype="int8", weights="float32", *, stored=True, inputs=2, length=7, audio=False):
+    """`audio` adds state, recurrence and the less common operators."""
+    steps = (*_STEPS, *_AUDIO_STEPS) if audio else _STEPS
     model = Model(seed, dtype, weights, stored=stored)
     for _ in range(inputs):
         x = model.input((model.choose(*[1] * 7, 2), _length(model), _length(model), _channels(model)))
         for _ in range(length):
-            larger = model.choose(*_STEPS)(model, x)
+            larger = model.choose(*steps)(model, x)
             x = larger if math.prod(larger.shape) <= _LARGEST else x
             if model.random.random() < 0.15:
                 model.output(x)
@@ -144,6 +148,75 @@ def _pooled_head(model, x):
     return model.reduce(name, x, model.choose([1, 2], [2, 3], [1], [2], [0, 3]), keep=model.choose(True, False))
 
 
+def _as_sequence(model, x):
+    return model.reshape(x, (x.shape[0], x.shape[1], x.shape[2] * x.shape[3]))
+
+
+def _as_map(model, sequence):
+    return model.reshape(sequence, (*sequence.shape[:2], 1, sequence.shape[2]))
+
+
+def _lstm(model, x):
+    return _as_map(model, lstm(model, _as_sequence(model, x), _channels(model), clip=model.choose(0.0, 1.0)))
+
+
+def _gru(model, x):
+    form = {name: model.choose(True, False) for name in ("tied", "unpacked")} | {"backwards": model.choose(0, 0, 1)}
+    if x.shape[0] > 1 or x.shape[1] < 3:
+        return x
+    return _as_map(model, unrolled_gru(model, _as_sequence(model, x), model.between(1, 9), **form))
+
+
+def _svdf(model, x):
+    if x.dtype == "int16":
+        return x
+    flat = model.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+    result = svdf(
+        model, flat, 12, model.between(1, 9), rank=model.choose(1, 2), state_type=model.choose("int8", "int16")
+    )
+    return model.reshape(result, (x.shape[0], 3, 2, 2))
+
+
+def _remembered(model, x):
+    axis, steps = model.choose(1, 1, 2), model.between(1, 6)
+    held = with_past(model, x, steps, axis, keeps_all=model.choose(True, False))
+    size = (steps + 1, 1) if axis == 1 else (1, steps + 1)
+    return model.choose(
+        lambda: model.conv(held, model.choose("depthwise", 5), size, padding="VALID"),
+        lambda: model.binary("SUB", x, along(model, held, axis, 0, x.shape[axis])),
+        lambda: held,
+    )()
+
+
+def _picked(model, x):
+    if x.dtype == "int16":
+        return x
+    axis = model.between(1, 3)
+    margins = [(0, 0), *(_pair(model, 0, min(length - 1, 1), min(length - 1, 3)) for length in x.shape[1:])]
+    return model.choose(
+        lambda: gather(model, x, model.random.integers(x.shape[axis], size=model.between(1, 9)), axis),
+        lambda: mirror_pad(model, x, margins, model.choose(0, 1)),
+        lambda: model.operator("REVERSE_V2", [x, model.integers([axis])], model.tensor(x.shape, like=x)),
+    )()
+
+
+def _resampled(model, x):
+    size, flag = _pair(model, 2, 7, *x.shape[1:3]), model.choose(None, "alignCorners", "halfPixelCenters")
+    if model.choose(True, False):
+        return resize(model, x, model.choose("NEAREST_NEIGHBOR", *["BILINEAR"] * (x.dtype != "int16")), size, flag)
+    padding = model.choose("SAME", "VALID")
+    return transposed_convolution(model, x, model.between(1, 5), _pair(model, 2, 3, 4), _pair(model, 1, 2), padding)
+
+
+def _attention(model, x):
+    return matrix_product(model, model.unary("TANH", matrix_product(model, x, x, adjY=True)), x)
+
+
+def _variance(model, x):
+    return model.binary("SQUARED_DIFFERENCE", x, model.reduce("MEAN", x, [model.between(1, 3)]))
+
+
+_AUDIO_STEPS = (*[_remembered] * 4, *[_lstm, _gru, _picked, _resampled] * 2, _svdf, _attention, _variance)
 _STEPS = (
     *[_convolution, _convolution_and_pool, _residual] * 3,
     *(_pool, _pad, _padded_convolution, _concatenation, _gate, _with_constant, _unary, _slice, _transpose, _reshape),

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from firmware_export.compiler import compile_network, default_time_axis
+from firmware_export.compiler import compile_network
 from firmware_export.errors import InputError
 from firmware_export.graph import read_graph
+from firmware_export.ir.ports import default_time_axis
 from firmware_export.run.program import STRICT_FLAGS
 from tests.firmware_export.graphs import Model, check, run_litert
 from tests.firmware_export.random_graphs import random_model
@@ -117,14 +118,14 @@ def test_a_refusal_names_every_offending_operator():
     model = Model()
     x = model.input((1, 8, 8, 2))
     model.unary("COS", x)  # no output needs it
-    y = model.unary("CUSTOM", model.unary("SIN", model.unary("SIN", x)))
+    y = model.unary("CUSTOM", model.unary("UNIQUE", model.unary("UNIQUE", x)))
     weights = model.input((2, 1, 1, 2))
     y = model.operator("CONV_2D", [y, weights], model.tensor(y.shape), "Conv2DOptions", strideH=1, strideW=1)
     with pytest.raises(InputError) as refusal:
-        compiled(model.output(model.unary("SQUARE", model.unary("FLOOR", y))))
+        compiled(model.output(model.unary("SQUARE", model.unary("WHERE", y))))
     assert str(refusal.value) == (
-        "these operators cannot be compiled: SIN (number 1, 2); CUSTOM:mine (number 3); "
-        "CONV_2D with weights or settings that are computed at run time (number 4); FLOOR (number 5); "
+        "these operators cannot be compiled: UNIQUE (number 1, 2); CUSTOM:mine (number 3); "
+        "CONV_2D with weights or settings that are computed at run time (number 4); WHERE (number 5); "
         "SQUARE with int8 tensors (number 6)"
     )
 

@@ -29,6 +29,12 @@ def test_int16x8(target, number):
 
 
 @pytest.mark.parametrize("number", range(3 * ROUNDS))
+def test_state_and_audio_operators(target, number):
+    model = random_model(own_seed(target, number), ("int8", "int16", "int8", "int8", "float32")[number % 5], audio=True)
+    check(model.to_bytes(), target, cases=9, time_axis=(1, "auto", 2, 1, None, 1, 0)[number % 7])
+
+
+@pytest.mark.parametrize("number", range(3 * ROUNDS))
 def test_float(target, number):
     settings = own_seed(target, number), "float32", ("float32", "float16", "int8")[number % 3]
     contents, dequantised = (random_model(*settings, stored=stored).to_bytes() for stored in (True, False))

@@ -1,115 +1,138 @@
-"""Element-wise operators with two inputs."""
+"""Element-wise operators with two inputs or more."""
 
-import itertools
+import functools
 from typing import Any
 
 import numpy as np
 
 from firmware_export.ir.fixed_point import Rescale
+from firmware_export.ir.formulas import A, B, C, Formula, apply, operand, rescaled, select
 from firmware_export.ir.lowering.site import ARITHMETIC, Site, require
-from firmware_export.ir.network import LinearSum, Map
 
+_DIFFERENCE = A - B
 _PLAIN = {
-    "ADD": "a + b",
-    "SUB": "a - b",
-    "MUL": "a * b",
-    "DIV": "a / b",
-    "SQUARED_DIFFERENCE": "(a - b) * (a - b)",
-    "PRELU": "a >= 0 ? a : a * b",
-    "MAXIMUM": "a > b ? a : b",
-    "MINIMUM": "a < b ? a : b",
+    "ADD": A + B,
+    "SUB": _DIFFERENCE,
+    "MUL": A * B,
+    "DIV": A / B,
+    "SQUARED_DIFFERENCE": _DIFFERENCE * _DIFFERENCE,
+    "PRELU": select(A >= 0, A, A * B),
+    "MAXIMUM": select(A > B, A, B),
+    "MINIMUM": select(A < B, A, B),
 }
-_COMPARISONS = {
-    "EQUAL": "==",
-    "NOT_EQUAL": "!=",
-    "GREATER": ">",
-    "GREATER_EQUAL": ">=",
-    "LESS": "<",
-    "LESS_EQUAL": "<=",
-}
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGICAL_AND", "LOGICAL_OR")
 
 
-def _add_map(site: Site, expression: str, **fields: Any) -> None:
-    shape = np.broadcast_shapes(site.input(0).shape, site.input(1).shape)
-    inputs = [site.input(position) for position in (0, 1)]
-    inputs = [site.reshaped(value, (1,) * (len(shape) - len(value.shape)) + value.shape) for value in inputs]
-    site.add_shaped(Map, inputs, shape, expression=expression, limits=site.limits(), **fields)
+def _add_map(site: Site, formula: Formula, **fields: Any) -> None:
+    site.map(formula, [site.input(0), site.input(1)], site.limits(), **fields)
+
+
+def _whole_quotient() -> Formula:
+    """Towards zero, in 64 bits. A division by zero gives zero."""
+    return select(apply("equal", B, 0), 0, apply("int64", A) / B)
 
 
 def _arithmetic(site: Site) -> None:
     name, first, second, target = site.operator.name, site.input(0), site.input(1), site.output
-    allowed = {"DIV": ["float32"], "SQUARED_DIFFERENCE": ["float32"], "PRELU": ["float32", "int8"]}
+    allowed = {"DIV": ["float32", "int8", "int32"], "PRELU": ARITHMETIC}
     site.check_types(first, second, target, allowed=allowed.get(name, (*ARITHMETIC, "int32")))
-    if target.dtype == np.int32 and name in ("ADD", "SUB", "MUL"):
-        return _add_map(site, f"(int32_t)((int64_t){_PLAIN[name]})")
+    if target.dtype == np.int32 and name not in ("MAXIMUM", "MINIMUM"):
+        wide = apply("int64", A)
+        wrapped = apply("int64", apply("int32", wide - B))
+        forms = {"ADD": wide + B, "SUB": wide - B, "MUL": wide * B, "SQUARED_DIFFERENCE": wrapped * wrapped}
+        return _add_map(site, apply("int32", forms.get(name) or _whole_quotient()))
     if not (first.scale and second.scale and target.scale) or name in ("MAXIMUM", "MINIMUM"):
         return _add_map(site, _PLAIN[name])
-    if name in ("ADD", "SUB"):
+    a, b = A - first.zero_point, B - second.zero_point
+    if name in ("ADD", "SUB", "SQUARED_DIFFERENCE"):
         return _quantised_sum(site, first.scale, second.scale, target.scale)
-    a, b = f"(a + {-first.zero_point})", f"(b + {-second.zero_point})"
+    if name == "DIV":
+        factor = Rescale.by(np.float32(first.scale) / (np.float32(second.scale) * np.float32(target.scale)))
+        return _add_map(site, apply("quotient", a, b, int(factor.multipliers), int(factor.shifts)) + target.zero_point)
     factor = Rescale.by(first.scale * second.scale / target.scale)
-    product = factor.in_c(f"{a} * {b}")
+    product = rescaled(a * b, factor)
     if name == "PRELU":
-        product = f"({a} >= 0 ? {Rescale.by(first.scale / target.scale).in_c(a)} : {product})"
-    _add_map(site, f"{product} + {target.zero_point}", product=factor if name == "MUL" else None)
+        product = select(a >= 0, rescaled(a, Rescale.by(first.scale / target.scale)), product)
+    return _add_map(site, product + target.zero_point, product=factor if name == "MUL" else None)
 
 
 def _quantised_sum(site: Site, first_scale: float, second_scale: float, target_scale: float) -> None:
-    first, second, target = site.input(0), site.input(1), site.output
-    gain, sign = 2**20 if target.dtype == np.int8 else 2**15, 1 if site.operator.name == "ADD" else -1
-    require(target.dtype == np.int8 or not (first.zero_point or second.zero_point), "int16 zero points")
+    first, second, target, name = site.input(0), site.input(1), site.output, site.operator.name
+    narrow, squares = target.dtype == np.int8, name == "SQUARED_DIFFERENCE"
+    gain = (2**7 if narrow else 1) if squares else 2**20 if narrow else 2**15
+    require(narrow or not (first.zero_point or second.zero_point), "int16 zero points")
     common = 2 * max(first_scale, second_scale)
-    to_first, to_second = Rescale.by(first_scale / common), Rescale.by(second_scale / common)
-    to_target = Rescale.by(common / (gain * target_scale))
-    if target.dtype == np.int8:
-        levels = np.arange(-128, 128)
-        sums = to_first((levels[:, None] - first.zero_point) * gain)
-        sums = sums + sign * to_second((levels - second.zero_point) * gain)
-        results = to_target(sums) + target.zero_point
-        if linear := _as_linear(results, first_scale / target_scale, sign * second_scale / target_scale):
-            expression = f"(a * {linear.first} + b * {linear.second} + {linear.offset}) >> {linear.shift}"
-            return _add_map(site, expression, linear=linear)
-    a = to_first.in_c(f"(a + {-first.zero_point}) * {gain}")
-    b = to_second.in_c(f"(b + {-second.zero_point}) * {gain}")
-    total = f"{a} + {b}" if sign > 0 else f"{a} - {b}"
-    _add_map(site, f"{to_target.in_c(total)} + {target.zero_point}")
+    a = rescaled((A - first.zero_point) * gain, Rescale.by(first_scale / common))
+    b = rescaled((B - second.zero_point) * gain, Rescale.by(second_scale / common))
+    total, unit = a + b if name == "ADD" else a - b, common / gain
+    total, unit = (total * total, unit * unit) if squares else (total, unit)
+    slopes = first_scale / target_scale, second_scale / target_scale * (1 if name == "ADD" else -1)
+    formula = rescaled(total, Rescale.by(unit / target_scale)) + target.zero_point
+    _add_map(site, formula, slopes=slopes if narrow and not squares else None)
 
 
-def _as_linear(results: np.ndarray, first_slope: float, second_slope: float) -> LinearSum | None:
-    """Look for two products and a shift that give the same 65,536 saturated results as three rescalings do."""
-    levels, results = np.arange(-128, 128), np.clip(results, -128, 127)
-    slopes = np.array([first_slope, second_slope])
-    ideal = levels[:, None] * first_slope + levels * second_slope
-    # Only pairs that lie close to a rounding boundary can tell candidates apart. Saturated ones bound from one side.
-    below, above = np.where(results > -128, results - ideal, -np.inf), np.where(results < 127, results - ideal, np.inf)
-    if not np.isfinite([below.max(), above.min()]).all():
-        return None
-    close = [np.argwhere(near) for near in (below > below.max() - 0.02, above < above.min() + 0.02)]
-    lows, highs = (results[tuple(pairs.T)] for pairs in close)
-    nudges = np.array(sorted(itertools.product(range(-4, 5), repeat=2), key=np.linalg.norm))
-    for shift in range(24, 17, -1):  # from 18 up, no nudge can move a pair by 0.01
-        candidates = np.round(slopes * 2**shift).astype(np.int64) + nudges
-        offsets = ((lows << shift) - candidates @ (close[0] - 128).T).max(1)
-        ceilings = ((highs + 1 << shift) - candidates @ (close[1] - 128).T).min(1)
-        fitting = np.flatnonzero((offsets < ceilings) & (np.abs(offsets) + 128 * np.abs(candidates).sum(1) < 2**31))
-        if fitting.size:
-            (first, second), offset = candidates[fitting[0]].tolist(), int(offsets[fitting[0]])
-            sums = (levels[:, None] * first + levels * second + offset) >> shift
-            return LinearSum(first, second, offset, shift) if (np.clip(sums, -128, 127) == results).all() else None
-    return None
+def _sum_of_several(site: Site) -> None:
+    values, target = list(map(site.input, range(len(site.operator.inputs)))), site.output
+    site.check_types(*values, target, allowed=["float32", "int8"])
+    require(len(values) <= 64, "more than 64 inputs")
+    first, terms = values[0], list(map(operand, range(len(values))))
+    total = functools.reduce(Formula.__add__, terms)
+    if first.scale and target.scale:  # TFLite Micro takes the zero point off once more than there are inputs
+        total = (total - first.zero_point * (len(values) + 1)) * 2**19
+        total = rescaled(total, Rescale.by(first.scale / 2**19 / target.scale)) + target.zero_point
+    site.map(total, values)
+
+
+def _floor_division(site: Site) -> None:
+    site.check_types(site.input(0), site.input(1), site.output, allowed=["float32", "int32"])
+    if site.output.dtype == np.float32:
+        quotient = apply("float_floor", A / B)
+    else:
+        quotient = _whole_quotient()
+        quotient -= select(B < 0, quotient * B < A, quotient * B > A)
+    result = quotient if site.operator.name == "FLOOR_DIV" else A - quotient * B
+    _add_map(site, apply(site.output.dtype.name, result))
+
+
+def _power(site: Site) -> None:
+    site.check_types(site.input(0), site.input(1), site.output, allowed=["float32"])
+    exponents = np.unique(site.constant(1)) if site.is_constant(1) else np.zeros(0)
+    if exponents.size == 1 and exponents[0] in (1, 2, 3, 4):
+        return _add_map(site, functools.reduce(Formula.__mul__, [A] * int(exponents[0])))
+    size = apply("float_exp", B * apply("float_log", select(A < 0, -A, A)))
+    half = B * 0.5
+    sign = select(apply("equal", apply("float_floor", half), half), size, -size)
+    of_negative = select(apply("equal", apply("float_floor", B), B), sign, float("nan"))
+    return _add_map(site, select(apply("equal", B, 0), 1.0, select(A < 0, of_negative, size)))
 
 
 def _comparison(site: Site) -> None:
-    operands = {"a": site.input(0), "b": site.input(1)}
+    operands = {A: site.input(0), B: site.input(1)}
     site.check_types(*operands.values(), allowed=[*ARITHMETIC, "int32", "int64", "bool"])
     site.check_types(site.output, allowed=["bool"])
     sides = [
-        Rescale.by(value.scale).in_c(f"({name} + {-value.zero_point}) * 256")
+        rescaled((side - value.zero_point) * 256, Rescale.by(value.scale))
         if value.scale and value.dtype.itemsize <= 2
-        else name
-        for name, value in operands.items()
+        else side
+        for side, value in operands.items()
     ]
-    _add_map(site, f" {_COMPARISONS[site.operator.name]} ".join(sides))
+    _add_map(site, apply(site.operator.name.lower(), *sides))
 
 
-OPERATORS = {**dict.fromkeys(_PLAIN, _arithmetic), **dict.fromkeys(_COMPARISONS, _comparison)}
+def _select(site: Site) -> None:
+    condition, first, second = map(site.input, range(3))
+    site.check_types(condition, allowed=["bool"])
+    require(first.dtype == second.dtype == site.output.dtype, "tensors of different types")
+    if site.operator.name == "SELECT" and len(condition.shape) == 1:  # it then chooses whole rows
+        condition = site.reshaped(condition, (*condition.shape, *[1] * (len(first.shape) - 1)))
+    site.map(select(A, B, C), [condition, first, second])
+
+
+OPERATORS = {
+    **dict.fromkeys(_PLAIN, _arithmetic),
+    **dict.fromkeys(_COMPARISONS, _comparison),
+    **dict.fromkeys(("FLOOR_DIV", "FLOOR_MOD"), _floor_division),
+    **dict.fromkeys(("SELECT", "SELECT_V2"), _select),
+    "ADD_N": _sum_of_several,
+    "POW": _power,
+}

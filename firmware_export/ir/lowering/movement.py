@@ -1,10 +1,9 @@
 """Operators that move values without changing them."""
 
-import itertools
 from collections.abc import Sequence
 
 from firmware_export.ir.lowering.site import Site, require
-from firmware_export.ir.network import Copy, Reshape, Value, Window
+from firmware_export.ir.network import Copy, Value, Window, joined, sliced
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _MISFIT = "an output whose shape does not follow from its inputs"
@@ -14,10 +13,6 @@ def _check_types(*values: Value) -> None:
     require(len({value.dtype for value in values}) == 1, "tensors of different types")
 
 
-def _along(axis: int, rank: int, before: int) -> tuple[Window, ...]:
-    return tuple(Window(before=before if index == axis else 0) for index in range(rank))
-
-
 def _add_copy(site: Site, shape: Sequence[int], windows: Sequence[Window], fill: float | None = None) -> None:
     _check_types(site.input(), site.output)
     order = tuple(range(len(shape)))
@@ -25,9 +20,7 @@ def _add_copy(site: Site, shape: Sequence[int], windows: Sequence[Window], fill:
 
 
 def _reshape(site: Site) -> None:
-    _check_types(site.input(), site.output)
-    require(site.input().size == site.output.size, _MISFIT)
-    site.add(Reshape, [site.input()])
+    site.give(site.input())
 
 
 def _transpose(site: Site) -> None:
@@ -83,9 +76,21 @@ def _concatenate(site: Site) -> None:
     _check_types(target, *parts)
     require(site.option("fused_activation_function", "NONE") == "NONE", "a fused activation")
     require(target.dtype.kind != "u" or len({(part.scale, part.zero_point) for part in parts}) == 1, "several scales")
-    *starts, total = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    total = sum(part.shape[axis] for part in parts)
     require(all((*part.shape[:axis], total, *part.shape[axis + 1 :]) == target.shape for part in parts), _MISFIT)
-    site.add(Copy, parts, order=tuple(range(rank)), windows=[_along(axis, rank, start) for start in starts])
+    _add_concatenation(site, parts, axis)
+
+
+def _add_concatenation(site: Site, parts: Sequence[Value], axis: int) -> None:
+    """Long lists come as concatenations of concatenations, and are taken as one."""
+    pieces = site.builder.construction.pieces
+    parts = [piece for part in parts for piece in (pieces[part][1] if pieces.get(part, [None])[0] == axis else [part])]
+    if len(parts) == 1:
+        return site.give(parts[0])
+    if len(parts) > 2 or site.builder.depth or parts[0].shape == parts[1].shape:  # else perhaps a state and new steps
+        pieces[site.output] = axis, list(parts)
+    site.append(joined(site.name, parts, axis, site.output))
+    return None
 
 
 def _split(site: Site) -> None:
@@ -96,12 +101,46 @@ def _split(site: Site) -> None:
     for part in map(site.builder.value, site.operator.outputs):
         _check_types(source, part)
         require((*part.shape[:axis], source.shape[axis], *part.shape[axis + 1 :]) == source.shape, _MISFIT)
-        site.add(Copy, [source], part, order=tuple(range(rank)), windows=[_along(axis, rank, -start)])
+        site.append(sliced(site.name, source, axis, range(start, start + part.shape[axis]), part))
         start += part.shape[axis]
     require(start == source.shape[axis], _MISFIT)
 
 
+def _unpack(site: Site) -> None:
+    source, axis = site.input(), site.axis(site.option("axis"), len(site.input().shape))
+    require(len(site.operator.outputs) == source.shape[axis], _MISFIT)
+    for index in range(source.shape[axis]):
+        site.give(site.append(sliced(site.name, source, axis, range(index, index + 1))), index)
+
+
+def _reverse(site: Site) -> None:
+    shape = site.input().shape
+    axes = {site.axis(axis, len(shape)) for axis in site.integers(1)}
+    _add_slice(site, [range(length)[:: -1 if axis in axes else 1] for axis, length in enumerate(shape)])
+
+
+def _update_slice(site: Site) -> None:
+    """At a known place, as in the turns of a loop, this is a concatenation of the new part and what lies around it."""
+    whole, part = site.input(), site.input(1)
+    _check_types(whole, part, site.output)
+    axis, *others = [axis for axis, (a, b) in enumerate(zip(whole.shape, part.shape, strict=True)) if a != b] or [0]
+    require(not others and whole.shape == site.output.shape, "a part that is shorter along several axes")
+    start = min(max(site.integers(2)[axis], 0), whole.shape[axis] - part.shape[axis])
+    known = site.builder.construction.pieces.get(whole)
+    before, after, offset = list[Value](), list[Value](), 0
+    for piece in known[1] if known and known[0] == axis else [whole]:
+        indices, first = range(piece.shape[axis]), start - offset
+        for side, kept in ((before, indices[: max(first, 0)]), (after, indices[max(first + part.shape[axis], 0) :])):
+            if kept:
+                side.append(piece if kept == indices else site.append(sliced(site.name, piece, axis, kept)))
+        offset += piece.shape[axis]
+    _add_concatenation(site, [*before, part, *after], axis)
+
+
 OPERATORS = {
+    "UNPACK": _unpack,
+    "REVERSE_V2": _reverse,
+    "DYNAMIC_UPDATE_SLICE": _update_slice,
     **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(("PAD", "PADV2"), _pad),
     **dict.fromkeys(("CONCATENATION", "PACK"), _concatenate),

@@ -1,15 +1,17 @@
 """One operator being turned into nodes: its operands, its options and the checks that all operators share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from firmware_export.graph import Graph, Operator, Tensor
-from firmware_export.ir.fixed_point import round_away
-from firmware_export.ir.network import C_TYPES, Limits, Node, Reshape, Value, type_limits
+from firmware_export.ir.evaluation import result_of
+from firmware_export.ir.fixed_point import Rescale, round_away
+from firmware_export.ir.formulas import Formula
+from firmware_export.ir.network import C_TYPES, Limits, Map, Node, Reshape, Value, Variable, transposed, type_limits
 
 MAX_TENSOR_SIZE = 2**26  # elements; byte offsets within a tensor then fit 32 bits with room to spare
 ACTIVATIONS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
@@ -34,22 +36,45 @@ def activation_limits(bounds: Limits, output: Value) -> Limits:
     return (low, high) if output.dtype.kind == "f" else (int(low), int(high))
 
 
+def product_factor(first: float | None, second: float | None, result: float | None, *, wide: bool = False) -> Rescale:
+    """From the product of two quantised values to a third, given their scales."""
+    return Rescale.by(float(first or 0) * float(second or 0) / (result or 0), wide=wide)
+
+
+@dataclass
+class Construction:
+    """What the graphs of one file add to."""
+
+    subgraphs: Sequence[Graph]
+    nodes: list[Node] = field(default_factory=list)
+    variables: dict[Hashable, Variable] = field(default_factory=dict)  # each `update` is the latest value so far
+    assigned: dict[Hashable, Value] = field(default_factory=dict)  # of the variables that have not been read yet
+    first_values: dict[Hashable, np.ndarray] = field(default_factory=dict)
+    pieces: dict[Value, tuple[int, list[Value]]] = field(default_factory=dict)  # of concatenations: the axis and parts
+    operators: int = 0  # how many have been lowered, in loops too
+
+
 @dataclass
 class Builder:
+    """One graph, or one pass through a subgraph."""
+
     graph: Graph
-    nodes: list[Node] = field(default_factory=list)
+    construction: Construction
+    depth: int = 0
+    handles: dict[int, Hashable] = field(default_factory=dict)  # which variable each resource tensor names
     values: dict[int, Value] = field(default_factory=dict)
     stored: dict[int, Tensor] = field(default_factory=dict)  # the narrow constants behind dequantised ones
 
     def value(self, index: int) -> Value:
         if index not in self.values:
             tensor = self.graph.tensors[index]
+            if tensor.dtype == np.complex64 and tensor.data is None:  # as pairs of floats
+                tensor = replace(tensor, shape=(*tensor.shape, 2), dtype=np.dtype(np.float32))
             usable = tensor.dtype.name in C_TYPES and tensor.stored_type not in ("string", "resource", "variant")
             require(usable and (tensor.dtype != np.float16 or tensor.data is not None), f"{tensor.stored_type} tensors")
             require(0 < tensor.size <= MAX_TENSOR_SIZE, f"a tensor that is empty or exceeds {MAX_TENSOR_SIZE:,} values")
-            require(not tensor.is_variable, "variable tensors")
             require(tensor.scales.size <= 1, "an activation with a scale for each channel")
-            value = Value(tensor.shape, tensor.dtype, data=tensor.data)
+            value = Value(tensor.shape, tensor.dtype, data=None if tensor.is_variable else tensor.data)
             if tensor.dtype.kind in "iu" and tensor.scales.size and tensor.scales[0] != 0:
                 value.scale, value.zero_point = float(tensor.scales[0]), int(tensor.zero_points[0])
                 low, high = type_limits(tensor.dtype)
@@ -83,8 +108,22 @@ class Site:
         require(self.has(position), "a missing operand")
         index = self.operator.inputs[position]
         tensor = self.builder.stored.get(index, self.builder.graph.tensors[index])
+        if tensor.data is None and index in self.builder.values:
+            tensor = replace(tensor, data=self.builder.values[index].data)
         require(tensor.data is not None, "weights or settings that are computed at run time")
         return tensor
+
+    def is_constant(self, position: int) -> bool:
+        index, builder = self.operator.inputs[position], self.builder
+        return index in builder.stored or builder.values.get(index, builder.graph.tensors[index]).data is not None
+
+    def variable(self, position: int) -> Variable:
+        """The state that an operator keeps in one of its operands. The operator sets its update."""
+        value, index = self.input(position), self.operator.inputs[position]
+        require(self.builder.graph.tensors[index].is_variable, "a state that is not a variable")
+        initial = np.full(value.shape, value.zero_point * (value.dtype == np.int8), value.dtype)
+        key = id(self.builder.graph), index
+        return self.builder.construction.variables.setdefault(key, Variable(value, value, initial))
 
     def constant(self, position: int) -> np.ndarray:
         return np.asarray(self.stored(position).data)
@@ -108,8 +147,43 @@ class Site:
         require(activation in ACTIVATIONS, f"the fused activation {activation}")
         return activation_limits(ACTIVATIONS[activation], self.output)
 
-    def add(self, kind: type[Node], inputs: list[Value], output: Value | None = None, /, **fields: Any) -> None:
-        self.builder.nodes.append(kind(name=self.name, inputs=inputs, output=output or self.output, **fields))
+    def append(self, node: Node) -> Value:
+        """Add a node, or carry it out now if its inputs are constants. Give its output."""
+        known = [value.data for value in node.inputs if value.data is not None]
+        if len(known) == len(node.inputs) and (result := result_of(node, known)) is not None:
+            require(node.output.data is None, "an output that is a constant")
+            node.output.data = result
+        else:
+            self.builder.construction.nodes.append(node)
+        return node.output
+
+    def add(self, kind: type[Node], inputs: list[Value], output: Value | None = None, /, **fields: Any) -> Value:
+        return self.append(kind(name=self.name, inputs=inputs, output=output or self.output, **fields))
+
+    def aligned(self, values: Sequence[Value]) -> tuple[list[Value], tuple[int, ...]]:
+        """The values at one rank, and the shape that they broadcast to."""
+        shape = np.broadcast_shapes(*(value.shape for value in values))
+        return [self.reshaped(value, (1,) * (len(shape) - len(value.shape)) + value.shape) for value in values], shape
+
+    def map(self, formula: Formula, values: Sequence[Value], limits: Limits | None = None, **fields: Any) -> None:
+        """Make the output an element-wise function of `values`."""
+        inputs, shape = self.aligned(values)
+        self.add_shaped(Map, inputs, shape, formula=formula, limits=limits or type_limits(self.output.dtype), **fields)
+
+    def mapped(self, formula: Formula, values: Sequence[Value], dtype: np.dtype) -> Value:
+        """A new value without a scale."""
+        inputs, shape = self.aligned(values)
+        return self.add(Map, inputs, Value(shape, dtype), formula=formula, limits=type_limits(dtype))
+
+    def transposed(self, value: Value, order: Sequence[int]) -> Value:
+        return self.append(transposed(self.name, value, order))
+
+    def give(self, value: Value, position: int = 0) -> None:
+        """Make an output a view of `value`."""
+        output = self.builder.value(self.operator.outputs[position])
+        require(value.dtype == output.dtype, "tensors of different types")
+        require(value.size == output.size, "an output whose shape does not follow from its inputs")
+        self.add(Reshape, [value], output)
 
     def add_shaped(self, kind: type[Node], inputs: list[Value], shape: Sequence[int], /, **fields: Any) -> None:
         """Add a node whose result has `shape`, and is then viewed in the output's shape."""
@@ -123,10 +197,8 @@ class Site:
         require(math.prod(shape) == value.size, "operands whose shapes do not fit together")
         if tuple(shape) == value.shape:
             return value
-        view = replace(value, shape=tuple(shape), data=None if value.data is None else value.data.reshape(shape))
-        if value.data is None:
-            self.add(Reshape, [value], view)
-        return view
+        view = replace(value, shape=tuple(shape), data=None)
+        return self.add(Reshape, [value], view)
 
 
 def real_values(tensor: Tensor) -> np.ndarray:

@@ -4,11 +4,26 @@ import math
 
 import numpy as np
 
-from firmware_export.c.unit import Unit, literal, loops, render, strides_of
-from firmware_export.ir.network import C_TYPES, Copy, Map, Reduce, Scan, Value, Window, type_limits
+from firmware_export.c.formulas import write_formula
+from firmware_export.c.unit import Unit, literal, loops, number_literal, render, strides_of
+from firmware_export.ir.evaluation import covered
+from firmware_export.ir.formulas import Operand, parts
+from firmware_export.ir.network import (
+    C_TYPES,
+    Copy,
+    Gather,
+    Map,
+    MatrixProduct,
+    Reduce,
+    Scan,
+    Shape,
+    Value,
+    type_limits,
+)
 from firmware_export.kernels.jobs import Code, ConvolutionJob, Kernels, PoolJob, SlicedDenseJob
 from firmware_export.kernels.portable.convolution import convolve
 from firmware_export.kernels.portable.sums import finished_afterwards
+from firmware_export.kernels.portable.time_filter import TimeFilterJob, filter_along_time
 
 
 def _render(template: str, /, **values: object) -> str:
@@ -37,41 +52,52 @@ def reduce(node: Reduce, unit: Unit) -> Code:
 
 
 def map_elements(node: Map, unit: Unit) -> Code:
+    def constant(term: float | np.ndarray) -> str:
+        return unit.constant(term, "table") if isinstance(term, np.ndarray) else number_literal(term)
+
     heads, indices = loops(node.output.shape, *(strides_of(value.shape) for value in (node.output, *node.inputs)))
-    table = None if node.table is None else unit.constant(node.table, "table")
-    return Code(_render("map", node=node, heads=heads, indices=indices, table=table))
+    names, types = [f"x{position}" for position in range(len(node.inputs))], [value.dtype for value in node.inputs]
+    declarations, expression = write_formula(node.formula, names, constant, types)
+    used = {part.position for part in parts(node.formula) if isinstance(part, Operand)}
+    values = {"heads": heads, "indices": indices, "declarations": declarations, "expression": expression, "used": used}
+    return Code(_render("map", node=node, **values))
+
+
+def _around(shape: Shape, axis: int) -> dict[str, int]:
+    return {"outer": math.prod(shape[:axis]), "length": shape[axis], "inner": math.prod(shape[axis + 1 :])}
 
 
 def scan(node: Scan, unit: Unit) -> Code:
-    shape = node.inputs[0].shape
+    source, template = node.inputs[0], "arg_extreme" if node.kind.startswith("arg") else node.kind
+    if node.kind.endswith("softmax"):
+        template = f"{node.kind}_{source.dtype}" if source.scale else "softmax_float"
     settings = {
         name: unit.constant(setting, name) if isinstance(setting, np.ndarray) else setting
         for name, setting in node.settings.items()
     }
-    sizes = {"outer": math.prod(shape[: node.axis]), "inner": math.prod(shape[node.axis + 1 :])}
-    return Code(_render(node.template, node=node, length=shape[node.axis], **sizes, **settings))
+    return Code(_render(template, node=node, **_around(source.shape, node.axis), **settings))
 
 
-def _covered(window: Window, inputs: int, outputs: int) -> range:
-    """The outputs whose input exists."""
-    if window.stride < 0:  # only a slice walks backwards, and it stays inside
-        return range(outputs)
-    first = max(-(-window.before // window.stride), 0)
-    return range(first, min((inputs - 1 + window.before) // window.stride + 1, outputs))
+def gather(node: Gather, unit: Unit) -> Code:
+    return Code(_render("gather", node=node, **_around(node.inputs[0].shape, node.axis)))
+
+
+def multiply_matrices(node: MatrixProduct, unit: Unit) -> Code:
+    return Code(_render("matrix_product", node=node, limits=type_limits(node.output.dtype)))
 
 
 def copy(node: Copy, unit: Unit) -> Code:
-    parts, target_strides = [], np.array(strides_of(node.output.shape), int)
+    pieces, target_strides = [], np.array(strides_of(node.output.shape), int)
     for source, windows in zip(node.inputs, node.windows, strict=True):
         source_strides = np.array([strides_of(source.shape)[axis] for axis in node.order], int)
         lengths = zip(windows, node.order, node.output.shape, strict=True)
-        spans = [_covered(window, source.shape[axis], outputs) for window, axis, outputs in lengths]
+        spans = [covered(window, source.shape[axis], outputs) for window, axis, outputs in lengths]
         starts = np.array([span.start for span in spans], int)
         steps, befores = (np.array([getattr(window, name) for window in windows], int) for name in ("stride", "before"))
         heads, (to, origin) = loops(list(map(len, spans)), target_strides.tolist(), (source_strides * steps).tolist())
         to, origin = f"{starts @ target_strides} + {to}", f"{(starts * steps - befores) @ source_strides} + {origin}"
-        parts.append((heads, to, origin))
-    return Code(_render("copy", node=node, parts=parts))
+        pieces.append((heads, to, origin))
+    return Code(_render("copy", node=node, parts=pieces))
 
 
 KERNELS: Kernels = {
@@ -82,4 +108,7 @@ KERNELS: Kernels = {
     Map: [map_elements],
     Scan: [scan],
     Copy: [copy],
+    Gather: [gather],
+    MatrixProduct: [multiply_matrices],
+    TimeFilterJob: [filter_along_time],
 }

@@ -20,7 +20,13 @@
 #define UNROLL(times)
 #endif
 
-enum { STARTS = 1, ENDS = 2, SLICE = 4 };
+#if defined(__cplusplus) && !defined(restrict)
+#define restrict __restrict
+#endif
+
+#define STARTS 1u
+#define ENDS 2u
+#define SLICE 4u
 
 SMALL_HELPER void copy_step(char *to, const char *from, uint32_t bytes)
 {
@@ -31,13 +37,32 @@ SMALL_HELPER void copy_step(char *to, const char *from, uint32_t bytes)
     for (; done < bytes; done++) to[done] = from[done];
 }
 
-/* Points at the steps first, first + dilation, ... of a value whose step j lies in slot j % depth. */
+HELPER void repeat_bytes(char *to, uint32_t bytes, const char *pattern, uint32_t pattern_bytes)
+{
+    for (uint32_t done = 0, next = 0; done < bytes; done++, next = next + 1 < pattern_bytes ? next + 1 : 0)
+        to[done] = pattern[next];
+}
+
+/* Points at the steps first, first + dilation, ... of a value whose step j lies in slot (start + j) % depth. */
 SMALL_HELPER void find_steps(const void **steps, int32_t count, int32_t first, int32_t dilation, uint32_t length,
-                             const char *slots, uint32_t depth, uint32_t step_bytes, const void *padding)
+                             const char *slots, uint32_t start, uint32_t depth, uint32_t step_bytes,
+                             const void *padding)
 {
     for (int32_t i = 0; i < count; i++) {
         const uint32_t step = (uint32_t)(first + i * dilation);
-        steps[i] = step < length ? slots + step % depth * step_bytes : padding;
+        steps[i] = step < length ? slots + (start + step) % depth * step_bytes : padding;
+    }
+}
+
+/* The same where no step is padding, and the dilation is at most the depth. */
+SMALL_HELPER void find_inner_steps(const void **steps, int32_t count, int32_t first, uint32_t dilation,
+                                   const char *slots, uint32_t start, uint32_t depth, uint32_t step_bytes)
+{
+    uint32_t offset = (start + (uint32_t)first) % depth * step_bytes;
+    for (int32_t i = 0; i < count; i++) {
+        steps[i] = slots + offset;
+        offset += dilation * step_bytes;
+        if (offset >= depth * step_bytes) offset -= depth * step_bytes;
     }
 }
 
@@ -76,9 +101,13 @@ HELPER int32_t rescale_wide(int64_t x, int32_t multiplier, int32_t shift)
 
 HELPER int32_t leading_zeros(uint32_t x)
 {
+#if defined(__GNUC__) && defined(__ARM_FEATURE_CLZ)
+    return __builtin_clz(x | 1);
+#else
     int32_t count = 0;
     for (; count < 31 && !(x >> 31); x <<= 1) count++;
     return count;
+#endif
 }
 
 /* With 31 fractional bits in and out. The estimate of Newton's method has 29. */
@@ -88,6 +117,60 @@ HELPER int32_t one_over_one_plus(int32_t x)
     int32_t estimate = 1515870810 + high_product(half, -1010580540); /* 48/17 - 32/17 * half */
     for (int i = 0; i < 3; i++) estimate += 4 * high_product(estimate, 0x20000000 - high_product(half, estimate));
     return estimate >= 0x40000000 ? INT32_MAX : 2 * estimate;
+}
+
+/* a / b * multiplier * 2^(shift - 31), for values of 9 bits. A division by zero saturates. */
+HELPER int32_t quotient(int32_t a, int32_t b, int32_t multiplier, int32_t shift)
+{
+    if (a == 0 || b == 0) return a * 256;
+    a = b < 0 ? -a : a;
+    b = b < 0 ? -b : b;
+    const int32_t room = leading_zeros((uint32_t)b), headroom = leading_zeros((uint32_t)(a < 0 ? ~a : a) * 2 + 1);
+    const int32_t reciprocal = one_over_one_plus((int32_t)((uint32_t)b << room & 0x7fffffffu));
+    const int32_t product = high_product(rescale(a, reciprocal, headroom), multiplier);
+    shift += room - 31 - headroom;
+    return shift < -31 ? 0 : shift < 0 ? round_shift(product, -shift) : a * 256;
+}
+
+/* 1 / sqrt(x) as a multiplier and a shift for rescale(), by five steps of Newton's method with 28 fractional bits. */
+HELPER int32_t inverse_root(int32_t x, int32_t *shift)
+{
+    int32_t pairs = 0, estimate = 0x10000000;
+    *shift = 0;
+    if (x <= 1) return INT32_MAX;
+    for (; x >= 0x20000000; x /= 4) pairs--;
+    for (; x < 0x8000000; x *= 4) pairs++;
+    const int32_t half = round_shift(x >> 1, 1);
+    for (int i = 0; i < 5; i++) {
+        const int32_t cube = 64 * clamp(high_product(high_product(estimate, estimate), estimate), 0, 0x1ffffff);
+        estimate = 8 * (high_product(estimate, 0x18000000) - high_product(half, cube));
+    }
+    *shift = pairs < 11 ? pairs - 11 : 0;
+    return high_product(estimate, 1518500250) << (pairs > 11 ? pairs - 11 : 0); /* times the root of 1/2 */
+}
+
+/* 2^20 / sqrt(x) */
+HELPER int32_t fine_inverse_root(int32_t x)
+{
+    int32_t shift;
+    const int32_t multiplier = inverse_root(x, &shift);
+    return rescale(1, multiplier, shift + 20);
+}
+
+/* ln x for x from 1 up, with 19 fractional bits in and 26 out. x is a power of root 2 times a mantissa near the fourth
+ * root of 1/2, whose logarithm is a ratio of polynomials. */
+HELPER int32_t fixed_log(int32_t x)
+{
+    const int32_t root_half = 1518500250, centre = 1805811301;
+    const int32_t room = leading_zeros((uint32_t)x), other_room = leading_zeros((uint32_t)high_product(x, root_half)) - 1;
+    const int64_t odd = 2 * (int64_t)high_product(x << (room - 1), root_half), even = (int64_t)x << other_room;
+    const int32_t mantissa = (int32_t)(odd < even ? odd : even);
+    const int32_t quarters = 49 - 4 * room > 47 - 4 * other_room ? 49 - 4 * room : 47 - 4 * other_room;
+    const int32_t mean = (int32_t)(((int64_t)mantissa + centre + 1) / 2), gap = 2 * (mantissa - centre);
+    const int32_t square = high_product(gap, gap);
+    const int32_t above = high_product(gap, mantissa) + high_product(high_product(gap, square), 117049297);
+    const int32_t below = high_product(mean, 1057819769 + gap + high_product(127690142, square)) + high_product(638450708, gap);
+    return 2 * (high_product(quarters * 0x800000, 1488522236) + high_product(round_shift(above, 6), one_over_one_plus(below)));
 }
 
 /* 513 knots span the range of an int16. */
@@ -145,15 +228,67 @@ HELPER int32_t round_away(float x)
 SMALL_HELPER float from_half(uint16_t half)
 {
     float_bits x;
-#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 2)
+    /* Every FPU that fuses multiply-adds converts halves, though GCC's __ARM_FP denies it on the M4. */
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && ((__ARM_FP & 2) || defined(__ARM_FEATURE_FMA))
     x.bits = half;
     __asm__("vcvtb.f32.f16 %0, %0" : "+t"(x.real));
     return x.real;
 #else
     x.bits = (uint32_t)(half & 0x8000) << 16 | (uint32_t)(half & 0x7fff) << 13;
-    return x.real * 0x1p112f; /* the difference of the two exponent biases; right for subnormal halves too */
+    return x.real * 5.19229686e33f; /* 2^112, from the two exponent biases; right for subnormal halves too */
 #endif
 }
+
+/* To the nearest whole number, and halves to the even one. */
+HELPER float float_nearest(float x)
+{
+    if (!(x > -8388608.0f && x < 8388608.0f)) return x;
+    const int32_t away = round_away(x);
+    const float gap = (float)away - x;
+    return (float)(away - ((away & 1) && (gap == 0.5f || gap == -0.5f) ? (int32_t)(2 * gap) : 0));
+}
+
+HELPER float float_floor(float x)
+{
+    const float whole = x > -8388608.0f && x < 8388608.0f ? (float)(int32_t)x : x;
+    return whole > x ? whole - 1.0f : whole;
+}
+
+/* Correctly rounded, so that all targets agree. */
+HELPER float float_sqrt(float x)
+{
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)
+    __asm__("vsqrt.f32 %0, %0" : "+t"(x));
+    return x;
+#else
+    float_bits value;
+    value.real = x;
+    if (value.bits - 1u >= 0x7f7fffffu) return x < 0 ? float_from_bits(0x7fc00000u) : x; /* not positive and finite */
+    int32_t exponent = (int32_t)(value.bits >> 23);
+    uint32_t rest = exponent ? (value.bits & 0x7fffffu) | 0x800000u : value.bits << 1, root = 0;
+    for (; rest < 0x800000u; rest <<= 1) exponent--;
+    rest <<= exponent & 1 ? 1 : 2;
+    for (uint32_t bit = 0x1000000u; bit; bit >>= 1, rest <<= 1) { /* the long-hand method, with one bit to round by */
+        if (2 * root + bit > rest) continue;
+        rest -= 2 * root + bit;
+        root += bit;
+    }
+    return float_from_bits((uint32_t)((exponent + 125) >> 1 << 23) + ((root + 1) >> 1));
+#endif
+}
+
+/* sin(x + quarters * pi / 2). Within 1e-6 up to |x| = 10,000. */
+HELPER float shifted_sine(float x, int32_t quarters)
+{
+    const int32_t turns = round_away(x * 0.636619772f);
+    const float r = x - (float)turns * 1.5703125f - (float)turns * 4.83751297e-4f - (float)turns * 7.54978995e-8f;
+    const float z = r * r, cosine = 1.0f + z * (-0.5f + z * (1.0f / 24 + z * (-1.0f / 720 + z * (1.0f / 40320))));
+    const float y = (turns + quarters) & 1 ? cosine : r + r * z * (-1.0f / 6 + z * (1.0f / 120 + z * (-1.0f / 5040)));
+    return (turns + quarters) & 2 ? -y : y;
+}
+
+#define float_sin(x) shifted_sine(x, 0)
+#define float_cos(x) shifted_sine(x, 1)
 
 HELPER float float_tanh(float x)
 {
