@@ -21,7 +21,7 @@ from firmware_peer import (
 from reporting import PUBLIC_DATA, hardware, markdown_table, write_report
 from tflite_micro.python.tflite_micro import runtime
 
-from firmware_export.compiler import Target, compile_network
+from firmware_export.compiler import compile_network
 from firmware_export.graph import read_graph
 from firmware_export.run import Machine, run_network
 from lowasc.deploy import emulate, firmware
@@ -38,7 +38,7 @@ class Measured:
     compile_seconds: float
 
 
-def measure(contents: bytes, target: Target, machine: Machine) -> Measured:
+def measure(contents: bytes, target: str, machine: Machine) -> Measured:
     """With the default options. An integer model's output is checked against the tflite-micro wheel."""
     start = time.process_time()
     network = compile_network(read_graph(contents), target=target)
@@ -56,7 +56,7 @@ def measure(contents: bytes, target: Target, machine: Machine) -> Measured:
     )
 
 
-def measure_all(target: Target, machine: Machine) -> dict[str, Measured]:
+def measure_all(target: str, machine: Machine) -> dict[str, Measured]:
     return {name: measure((MODELS / name).read_bytes(), target, machine) for name in PEER}
 
 

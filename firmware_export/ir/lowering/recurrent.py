@@ -149,14 +149,13 @@ def _svdf(site: Site) -> None:
         site.check_types(state, allowed=["int8", "int16"])
         require(taps.dtype == state.dtype and taps.scales.size == 1, "weights over time that do not suit the state")
         sums, offsets = _integer_dense(site, source, [features])
-        state_scale = np.float32(state.scale)
-        factor = Rescale.by(np.float32(source.scale) * features.scales[0] / state_scale)
+        factor = product_factor(source.scale, features.scales[0], state.scale)
         level = clamped(rescaled(A + B, factor), type_limits(state.dtype), state.dtype)
         level = apply(state.dtype.name, level + state.zero_point) if state.zero_point else level  # it wraps around
         newest = site.mapped(level, [sums, constant_value(offsets.astype(np.int32))], state.dtype)
         newest.scale, newest.zero_point = state.scale, state.zero_point
         bias = site.constant(3).astype(np.int64) if site.has(3) else np.zeros(units, np.int64)
-        rescale = Rescale.by(np.full(units, state_scale * taps.scales[0] / np.float32(target.scale)))
+        rescale = Rescale.by(np.full(units, (state.scale or 0) * float(taps.scales[0]) / target.scale))
         # TFLite Micro applies no activation to integers.
         weights, fields = np.asarray(taps.data), {"rescale": rescale, "limits": type_limits(target.dtype)}
     else:
