@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from lowasc.models.base import Classifier, ConvBlock, Width, scale_layer
 from lowasc.models.catalogue import Shape
+from lowasc.models.sliding import RUNNING_FRAMES, RunningNorm, Share
 
 _Factor = Annotated[float, Field(ge=1, le=8)]
 # Each block's stage, and its stride along (bands, frames).
@@ -42,11 +43,20 @@ class MobileNetwork(Classifier):
     """A strided stem and six inverted blocks in three stages, whose widths grow by `growth`."""
 
     def __init__(
-        self, shape: Shape, classes: int, *, width: Width = 32, growth: _Factor = 1.8, expansion: _Factor = 2.1
+        self,
+        shape: Shape,
+        classes: int,
+        *,
+        width: Width = 32,
+        growth: _Factor = 1.8,
+        expansion: _Factor = 2.1,
+        kept: Share = 1.0,
     ) -> None:
         super().__init__()
         widths = [_multiple_of_8(width * growth**stage) for stage in range(3)]
         inputs = widths[0]
+        normalises = kept < 1 and shape[2] >= 2 * RUNNING_FRAMES
+        self.norm = RunningNorm(shape[0], RUNNING_FRAMES, kept) if normalises else nn.Identity()
         self.stem = nn.Sequential(
             ConvBlock(shape[0], inputs // 4, 3, stride=2), ConvBlock(inputs // 4, inputs, 3, stride=2)
         )
@@ -57,7 +67,7 @@ class MobileNetwork(Classifier):
         self.head = ConvBlock(inputs, classes, 1, relu=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.head(self.blocks(self.stem(features))).mean((2, 3))
+        return self.head(self.blocks(self.stem(self.norm(features)))).mean((2, 3))
 
     def scale_logits(self, factor: float) -> None:
         scale_layer(self.head.get_submodule("norm"), factor)

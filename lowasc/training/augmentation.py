@@ -1,6 +1,7 @@
 """Augmentation, on cached features: each change to the sound is made through its effect on them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,13 @@ from lowasc.training.task import Task
 
 _CROP_MARGIN = 0.1  # share of a crop, at each end, in which the frame that it was drawn for never lies
 _RECORDER = "a"  # TAU's studio recorder: the other devices have a microphone's response in them already
+
+
+class Batch(NamedTuple):
+    features: Tensor  # normalised
+    targets: Tensor  # probabilities
+    teacher: Tensor | None  # its softened probabilities
+    coloured: Tensor  # whether each clip has passed another microphone
 
 
 class Augmenter:
@@ -34,11 +42,8 @@ class Augmenter:
         recorder = np.array([str(clip.device).lower() == _RECORDER for clip in task.train.clips])
         self._takes_response = recorder if recorder.any() else ~recorder
 
-    def __call__(self, indices: np.ndarray, frames: int | None = None) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Normalised features, their targets as probabilities, and the teacher's softened probabilities if any.
-
-        With `frames`, each clip is cropped to so many.
-        """
+    def __call__(self, indices: np.ndarray, frames: int | None = None) -> Batch:
+        """With `frames`, each clip is cropped to so many."""
         schedule = self._schedule
         features, targets, teacher = self._examples(indices, frames)
         if schedule.mixstyle and torch.rand(()) < schedule.mixstyle:
@@ -58,7 +63,8 @@ class Augmenter:
         if schedule.contrast:
             factors = (signed(len(features), 1, 1, 1, like=features) * schedule.contrast).exp()
             features = torch.lerp(features.mean(3, keepdim=True), features, factors)
-        return self._mask((features - self._mean) / self._deviation), targets, teacher
+        coloured = self._colour(features, indices)
+        return Batch(self._mask((features - self._mean) / self._deviation), targets, teacher, coloured)
 
     def _examples(self, indices: np.ndarray, frames: int | None) -> tuple[Tensor, Tensor, Tensor | None]:
         task = self._task
@@ -68,16 +74,17 @@ class Augmenter:
         if task.lessons and teacher is not None:
             rows, targets, teacher = task.lessons.swap(indices, np.stack(list(rows)), targets, teacher)
         softened = None if teacher is None else (self._tensor(teacher) / self._schedule.teacher_temperature).softmax(1)
-        return self._recordings(rows, indices, frames), self._tensor(targets), softened
+        return self._tensor(self._warp_time(rows, frames)), self._tensor(targets), softened
 
-    def _recordings(self, rows: Sequence[np.ndarray] | np.ndarray, indices: np.ndarray, frames: int | None) -> Tensor:
-        features = self._warp_time(rows, frames)
+    def _colour(self, features: Tensor, indices: np.ndarray) -> Tensor:
+        """Pass some clips through other microphones, in place, and say which."""
+        coloured = np.zeros(len(indices), bool)
         if self._responses is not None:
-            chosen = _some(len(indices), self._response_share)
-            chosen = chosen[self._takes_response[indices[chosen]]]
+            coloured[_some(len(indices), self._response_share)] = True
+            chosen = np.flatnonzero(coloured := coloured & self._takes_response[indices])
             responses = self._responses[torch.randint(len(self._responses), (len(chosen),)).numpy()]
             features[chosen] = microphones.heard_through(features[chosen], responses, self._task.front_end)
-        return self._tensor(features)
+        return self._tensor(coloured)
 
     def _warp_time(self, rows: Sequence[np.ndarray] | np.ndarray, frames: int | None) -> np.ndarray:
         """Roll or crop each clip, and change its speed, wrapping around at the ends."""
@@ -109,9 +116,8 @@ class Augmenter:
         schedule, front_end = self._schedule, self._task.front_end
         powers = self._recoloured_powers(features)
         if len(chosen := _some(len(indices), schedule.same_class_share)):
-            classmates = self._classmates(indices[chosen])
-            rows = [self._task.train.row(index) for index in classmates]
-            partners = self._recoloured_powers(self._recordings(rows, classmates, powers.shape[3]))
+            rows = [self._task.train.row(index) for index in self._classmates(indices[chosen])]
+            partners = self._recoloured_powers(self._tensor(self._warp_time(rows, powers.shape[3])))
             powers[chosen] = acoustics.add_sounds(powers[chosen], 1 - uniform(len(chosen), like=powers) / 2, partners)
         if len(chosen := _some(len(indices), schedule.reverberation_share)):
             powers[chosen] = acoustics.reverberate(powers[chosen], front_end.hop / front_end.sample_rate)

@@ -19,7 +19,12 @@ from lowasc.system import Member, Samples, System
 from lowasc.training.pruning import prunable_weights
 
 # Our own networks only narrow: beyond their usual width they train longer, and gained nothing.
-_WIDTHS: dict[str, Sequence[int]] = {"mobile": range(8, 129, 4), "compact": range(2, 17, 2), "sliding": range(2, 17, 2)}
+_WIDTHS: dict[str, Sequence[int]] = {
+    "mobile": range(8, 129, 4),
+    "compact": range(2, 17, 2),
+    "sliding": range(2, 17, 2),
+    "branched": range(2, 17, 2),
+}
 _WEIGHT_BYTES = {"float32": 4, "float16": 2, "int8": 1, "int16x8": 1}
 _MOST_PRUNED = 0.98
 

@@ -120,7 +120,7 @@ def _calibration(task: Task) -> NDArray[np.float32]:
     responses, _ = microphones.for_training(task.schedule, task.front_end)
     if responses is not None:
         drawn = responses[np.arange(len(features[::2])) % len(responses)]
-        features[::2] = microphones.heard_through(features[::2], drawn, task.front_end)
+        features[::2] = microphones.heard_through(features[::2], drawn, task.front_end).numpy()
     return features
 
 

@@ -16,9 +16,10 @@ from lowasc.features import FrontEnd
 from lowasc.metrics import macro_accuracy, macro_log_loss
 from lowasc.models import ModelSpec, build_classifier
 from lowasc.models.base import Classifier, channels_last, logits_in_batches
+from lowasc.models.sliding import BranchedNetwork
 from lowasc.progress import note
 from lowasc.system_format import Epoch
-from lowasc.training.augmentation import Augmenter
+from lowasc.training.augmentation import Augmenter, Batch
 from lowasc.training.checkpoint import Checkpoint, Groups
 from lowasc.training.drawing import draw_epoch, example_chances
 from lowasc.training.optimiser import Optimiser
@@ -206,14 +207,22 @@ class _Run:
         return max(1, (self._end - self._place) * share_of_time_left)
 
     def _loss(self, indices: np.ndarray, frames: int | None, *, reduced_precision: bool) -> Tensor:
-        features, targets, teacher = self._augment(indices, frames)
+        batch, network = self._augment(indices, frames), self._network
+        features = channels_last(batch.features)
         reduced_precision = reduced_precision and has_bfloat16(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=reduced_precision):
-            logits, penalty = self._network.logits_and_penalty(channels_last(features), targets)
-        loss = functional.cross_entropy(logits.float(), targets)
-        if teacher is not None:
-            temperature, weight = self._task.schedule.teacher_temperature, self._task.schedule.label_weight
-            softened = functional.log_softmax(logits.float() / temperature, dim=1)
-            divergence = functional.kl_div(softened, teacher, reduction="batchmean")
-            loss = weight * loss + (1 - weight) * temperature**2 * divergence
-        return loss + penalty
+            if not isinstance(network, BranchedNetwork):
+                logits, penalty = network.logits_and_penalty(features, batch.targets)
+                return self._error(logits.float(), batch) + penalty
+            *textures, colour = network(features, apart=True)
+        doubted = torch.where(batch.coloured[:, None], 1 / colour.shape[1], batch.targets)
+        errors = [self._error(logits.float(), batch) for logits in textures]
+        return torch.stack([*errors, functional.cross_entropy(colour.float(), doubted)]).mean()
+
+    def _error(self, logits: Tensor, batch: Batch) -> Tensor:
+        error = functional.cross_entropy(logits, batch.targets)
+        if batch.teacher is None:
+            return error
+        temperature, weight = self._task.schedule.teacher_temperature, self._task.schedule.label_weight
+        divergence = functional.kl_div((logits / temperature).log_softmax(1), batch.teacher, reduction="batchmean")
+        return weight * error + (1 - weight) * temperature**2 * divergence

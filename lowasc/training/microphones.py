@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lowasc.data import find_clips
 from lowasc.features import FrontEnd
@@ -61,14 +63,14 @@ def simulated(front_end: FrontEnd, use: Literal["training", "scoring"]) -> np.nd
     return np.stack(responses)
 
 
-def heard_through(features: np.ndarray, responses: np.ndarray, front_end: FrontEnd) -> np.ndarray:
+def heard_through(features: Tensor | np.ndarray, responses: np.ndarray, front_end: FrontEnd) -> Tensor:
     """(clips, channels, bands, frames) features, each through one of `responses`. Silence stays silence."""
-    coloured = features + responses[..., None]
-    if front_end.kind == "logmel" and not front_end.deltas:
-        silence = np.float32(front_end.log_scale * math.log(front_end.log_offset))
-        np.maximum(coloured, silence, out=coloured)
-        np.copyto(coloured, features, where=features <= silence + np.float32(0.1 * front_end.units_per_db))
-    return coloured
+    features = torch.as_tensor(features)
+    coloured = features + torch.as_tensor(responses, device=features.device)[..., None]
+    if front_end.kind != "logmel" or front_end.deltas:
+        return coloured
+    silence = front_end.log_scale * math.log(front_end.log_offset)
+    return torch.where(features > silence + 0.1 * front_end.units_per_db, coloured.clamp_(min=silence), features)
 
 
 def _gains_db(places: np.ndarray, random: np.random.Generator) -> np.ndarray:

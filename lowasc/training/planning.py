@@ -82,10 +82,8 @@ def plan_training(
     candidate = Candidate(spec, front_end, classes, rules, precision or preset.precision, board)
     if not prune or spec.kind == "mobile":
         candidate = with_fitting_width(candidate)
-    if recipe is not None and schedule.crop_seconds == preset.schedule.crop_seconds:
-        frames = crop_frames(front_end, schedule.crop_seconds)
-        if frames and not takes_frames(candidate.untrained().members[0].classifier, front_end, frames):
-            schedule = schedule.changed({"crop_seconds": None})
+    if is_network(spec) and schedule.crop_seconds and schedule.crop_seconds == preset.schedule.crop_seconds:
+        schedule = schedule.changed({"crop_seconds": _crop_that_fits(candidate, schedule.crop_seconds)})
     name = model if isinstance(model, str) else str(model.options.get("name", model.kind))
     return Plan(name, candidate.model, front_end, schedule, rules, *meet_budget(candidate, name, prune=prune))
 
@@ -98,6 +96,16 @@ def resolve_model(model: str | ModelSpec) -> tuple[Preset, ModelSpec]:
     name, options = split_options(model)
     preset = look_up(name, {**{known: Preset(known) for known in MODELS}, **PRESETS}, "model")
     return preset, model_named(model_named(preset.model).with_options(**options))
+
+
+def _crop_that_fits(candidate: Candidate, seconds: float) -> float | None:
+    """A preset's crop, doubled until the network takes it. None, for whole clips, if it takes nothing shorter."""
+    network, front_end = candidate.untrained().members[0].classifier, candidate.front_end
+    while frames := crop_frames(front_end, seconds):
+        if takes_frames(network, front_end, frames):
+            return seconds
+        seconds *= 2
+    return None
 
 
 def _front_end(preset: Preset, features: Features | None, survey: Survey | None, clip_seconds: float) -> FrontEnd:

@@ -72,7 +72,7 @@ _SCENES = Schedule(
     equaliser_db=0,
     band_mask=0,
     time_mask=0,
-    microphone_share=0.5,
+    microphone_share=0.3,
 )
 _WORDS = Schedule(
     epochs=60,
@@ -108,9 +108,7 @@ PRESETS: Mapping[str, Preset] = {
     "events": Preset(
         "compact:dropout=0", _STUDENT_FEATURES, "dcase2021", _EVENTS, "int8", (1500, 12_000), longest_seconds=10
     ),
-    "scenes": Preset(
-        "sliding:kept=0.1,pool=mean", _SCENE_FEATURES, "dcase2021", _SCENES, "int8", (1500, 20_000), longest_seconds=30
-    ),
+    "scenes": Preset("branched", _SCENE_FEATURES, "dcase2021", _SCENES, "int8", (1500, 20_000), longest_seconds=30),
     "words": Preset("sliding", _WORD_FEATURES, "dcase2021", _WORDS, "int8", (2000, 20_000), True, longest_seconds=4),
     "ding-15": Preset("gmm", "cqt"),
     **{name: Preset(name, rules="none") for name in ("cnn8", "svm", "bls")},

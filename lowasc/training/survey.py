@@ -26,6 +26,7 @@ class Survey:
     seconds: Mapping[Clip, float]  # of every clip of the split
     sample_rate: int | None  # None where the clips are features
     given: FrontEnd | None  # how they were made, in that case
+    unlabelled: int = 0  # examples that a teacher adds
 
     @classmethod
     def of(cls, split: Split, features: Features | None = None) -> "Survey":
@@ -54,8 +55,8 @@ class Survey:
         return max(math.ceil(round(10 * longest, 1)) / 10, self.typical_seconds)
 
     def examples(self, clip_seconds: float) -> int:
-        """About how many windows of this length the training clips make."""
-        return sum(max(1, math.ceil(self.seconds[clip] / clip_seconds - 0.01)) for clip in self.train)
+        """About how many windows of this length there are to train on."""
+        return self.unlabelled + sum(max(1, math.ceil(self.seconds[clip] / clip_seconds - 0.01)) for clip in self.train)
 
     def swing_db(self) -> float | None:
         """How far the level moves within a clip, in the livelier quarter of them. None if the features do not say.

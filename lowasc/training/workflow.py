@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from lowasc.audit import audit
-from lowasc.data import Clip, Dataset, Split, load_dataset, split_dataset, understood
+from lowasc.data import Clip, Dataset, Split, check_audio, load_dataset, split_dataset, typical_seconds, understood
+from lowasc.data.background import with_background
 from lowasc.data.evaluation import Scores, evaluate
 from lowasc.errors import InputError
 from lowasc.extras import require_extra
@@ -49,6 +50,7 @@ def train(
     all_data: bool = False,
     subset: str | Path | None = None,
     device: str | None = None,
+    background: str | Path | None = None,
     validation_fraction: float = 0.2,
     refit: bool = False,
     epochs: int | None = None,
@@ -79,6 +81,7 @@ def train(
         all_data: Train a final entry on every labelled clip. It implies `refit`, and leaves no test clips.
         subset: A list of the clips to train and validate on.
         device: Use only the clips of this recording device.
+        background: Recordings in which no class occurs. They become the class `background`.
         refit: Having calibrated, train again with the validation clips added.
         minutes: A limit on the time. A training that would take longer hastens through its schedule.
         settings: Changes to the preset's `Schedule`.
@@ -103,16 +106,21 @@ def train(
     columns: dict[str, Any] = {"label_column": label_column, "group_column": group_column, "split_column": split_column}
     dataset = data if isinstance(data, Dataset) else load_dataset(data, **columns)
     if output is not None:
-        inputs = [dataset.source, subset, unlabelled, start_from, *(settings or {}).values()]
+        inputs = [dataset.source, subset, background, unlabelled, start_from, *(settings or {}).values()]
         inputs += teacher if isinstance(teacher, list | tuple) else [teacher]
         check_output_folder(Path(output), kind="system", inputs=inputs)
     split = split_dataset(dataset, fold=fold, all_data=all_data, subset=subset, validation_fraction=validation_fraction)
-    origin = None if start_from is None else open_origin(start_from, classes=dataset.classes, split=split, model=model)
     split = split if device is None else of_device(split, device, dataset)
     note(understood(dataset, split))
+    if background is not None:
+        seconds = typical_seconds(check_audio(split.train, note_lengths=False))
+        dataset, split = with_background(dataset, split, background, seconds=seconds)
+    origin = None if start_from is None else open_origin(start_from, classes=dataset.classes, split=split, model=model)
     teachers = open_teachers(teacher, unlabelled=unlabelled, dataset=dataset, split=split)
     features = origin.front_end if origin and features is None else features
     survey = Survey.of(split, features)
+    if teachers:
+        survey = replace(survey, unlabelled=teachers.examples(survey.typical_seconds))
 
     def plan_of(model: str | ModelSpec, recipe: str | None = None) -> Plan:
         return plan_training(

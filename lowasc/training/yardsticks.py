@@ -68,4 +68,4 @@ class _Coloured:
     def __getitem__(self, indices: NDArray[np.intp], /) -> NDArray[np.float32]:
         responses = microphones.simulated(self.front_end, "scoring")
         drawn = responses[self.owners[indices] % len(responses)]
-        return microphones.heard_through(self.examples[indices], drawn, self.front_end)
+        return microphones.heard_through(self.examples[indices], drawn, self.front_end).numpy()

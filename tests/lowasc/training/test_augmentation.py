@@ -24,7 +24,7 @@ def augment(schedule, features=FEATURES, seed=0, devices="aaaa", frames=None, ta
     part = Labelled(tuple(Clip("", "", device=device) for device in devices), features, np.array(targets))
     unscaled = Normalisation(np.zeros((1, 40), np.float32), np.ones((1, 40), np.float32))
     task = Task(tuple("wxyz"), FRONT_END, unscaled, part, part, schedule)
-    batch, targets, _ = Augmenter(task, torch.device("cpu"))(np.arange(4), frames)
+    batch, targets, *_ = Augmenter(task, torch.device("cpu"))(np.arange(4), frames)
     return batch.numpy(), targets.numpy()
 
 
