@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from firmware_export.kernels.costs import work_limit
+from firmware_export.kernels import costs
 from firmware_export.kernels.jobs import ConvolutionJob
 
 Taps = tuple[int, ...]  # the positions down the filter that fall inside the column, for one output row
@@ -64,7 +64,7 @@ class Planes:
 
     def even_piece(self, other_bytes: int, multiple: int = 1) -> int:
         """The rows of the fewest pieces whose window keeps to the allowance. If it fits, a multiple of `multiple`."""
-        rows, lines = self.job.rows, (work_limit(self.job) - other_bytes) // self.line_bytes
+        rows, lines = self.job.rows, (costs.work_limit(self.job) - other_bytes) // self.line_bytes
         most = max((lines - self.lines(1)) // self.stride + 1, 1)
         even = -(-rows // -(-rows // most))
         return min(even + -even % multiple, rows) if even + -even % multiple <= most else even

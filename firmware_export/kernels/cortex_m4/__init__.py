@@ -2,11 +2,10 @@
 
 from firmware_export.ir.network import Map
 from firmware_export.kernels import portable
+from firmware_export.kernels.cortex_m4.choice import convolve, convolve_steps
 from firmware_export.kernels.cortex_m4.depthwise import convolve_along_time, convolve_depthwise
 from firmware_export.kernels.cortex_m4.elementwise import add, max_pool, multiply
-from firmware_export.kernels.cortex_m4.matrix import convolve
-from firmware_export.kernels.jobs import ConvolutionJob, Kernels, PoolJob, SlicedDenseJob, pooled_afterwards
-from firmware_export.kernels.portable.convolution import convolve_if_sparse
+from firmware_export.kernels.jobs import BatchedJob, ConvolutionJob, Kernels, PoolJob, SlicedDenseJob, pooled_afterwards
 from firmware_export.kernels.portable.sums import finished_afterwards
 
 _POOLS = [max_pool, portable.pool]
@@ -15,13 +14,13 @@ KERNELS: Kernels = {
     ConvolutionJob: [
         convolve_along_time,
         pooled_afterwards(convolve_depthwise, _POOLS),
-        convolve_if_sparse,
         pooled_afterwards(convolve, _POOLS),
         # For int16 inputs, and for the int8 layers whose scales do not suit the rescaling in assembly.
         finished_afterwards(convolve_depthwise),
         finished_afterwards(convolve),
     ],
-    SlicedDenseJob: [finished_afterwards(convolve_if_sparse), finished_afterwards(convolve)],
+    BatchedJob: [convolve_steps],
+    SlicedDenseJob: [finished_afterwards(convolve)],
     PoolJob: _POOLS,
     Map: [add, multiply],
 }

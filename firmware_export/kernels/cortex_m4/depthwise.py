@@ -23,7 +23,7 @@ from firmware_export.kernels.cortex_m4.assembly import (
     load_constant,
     wants_raw_sums,
 )
-from firmware_export.kernels.cortex_m4.registers import Load, Operand, Step, Temporary, allocate
+from firmware_export.kernels.cortex_m4.registers import Load, Operand, Step, Temporary, allocated
 from firmware_export.kernels.cortex_m4.rescaling import Rescaling
 from firmware_export.kernels.jobs import Code, ConvolutionJob
 from firmware_export.kernels.windows import Overhang, Taps
@@ -119,8 +119,7 @@ def _tile(overhang: Overhang, rows: Sequence[Taps], rescaling: Rescaling | None)
     steps += [
         ("{} {}, [{}, #{}]", store, total, pointer, row * channels * output_bytes) for row, total in enumerate(sums)
     ]
-    body = allocate(steps, REGISTERS[2 : -len(rows)])
-    assert body
+    body = allocated(steps, REGISTERS[2 : -len(rows)])
     lines += [*body, *add_constant(_RECORD, _RECORD, 4 * words), f"adds {_CHANNEL}, #1", f"bne {Label.CHANNELS}b"]
     return [*lines, *add_constant("sp", "sp", out_slot + 4), LEAVE]
 
@@ -168,8 +167,7 @@ def convolve_along_time(job: ConvolutionJob, unit: Unit) -> Code | None:
         steps.append(("lsl {0}, {0}, {1}", total, gain))
         steps += rounding.steps([total], [Load(record, next(offsets)) for _ in range(rounding.constants)])
         steps.append(("strb {}, [{}, #{}]", total, out, index))
-    body = allocate(steps, REGISTERS[4:-4])
-    assert body
+    body = allocated(steps, REGISTERS[4:-4])
     lines = [ENTER, f"movs {channel}, #0", f"{Label.CHANNELS}:", *biases, *body]
     lines += [*add_constant(record, record, next(offsets)), f"adds {out}, #4", f"adds {channel}, #4"]
     lines += [*load_constant(sums[0], job.channels), f"cmp {channel}, {sums[0]}", f"bne {Label.CHANNELS}b", LEAVE]

@@ -19,7 +19,7 @@ from firmware_export.kernels.cortex_m4.assembly import (
     load_constant,
     saturate,
 )
-from firmware_export.kernels.cortex_m4.registers import Load, Step, allocate
+from firmware_export.kernels.cortex_m4.registers import Load, Step, allocated
 from firmware_export.kernels.cortex_m4.rescaling import Rescaling
 from firmware_export.kernels.jobs import Code, PoolJob
 
@@ -70,7 +70,7 @@ def _elementwise(node: Map, unit: Unit, constants: Sequence[int], arithmetic: Ca
         a, b = (Load(source, index, "ldrsb") for source in sources)
         steps += [*arithmetic(a, b, *held), ("strb {}, [{}, #{}]", a, out, index)]
     lines = [ENTER, *itertools.chain(*map(load_constant, held, constants)), f"{Label.ELEMENTS}:"]
-    lines += [*(allocate(steps, free) or ()), *(f"adds {pointer}, #{unrolled}" for pointer in (*sources, out))]
+    lines += [*allocated(steps, free), *(f"adds {pointer}, #{unrolled}" for pointer in (*sources, out))]
     lines += [f"subs {left}, #{unrolled}", f"bne {Label.ELEMENTS}b", LEAVE]
     parameters = ["const void *a", "const void *b", "void *out", "int32_t count"]
     return over_runs(node, define(unit, "elementwise", parameters, lines))

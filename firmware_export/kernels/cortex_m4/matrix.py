@@ -60,21 +60,13 @@ class MatrixPlan:
         return Code(body, self.work_bytes)
 
 
-def convolve(job: ConvolutionJob, unit: Unit) -> Code | None:
-    plan = best_plan(job)
-    return plan.write(unit) if plan else None
-
-
-def best_plan(job: ConvolutionJob) -> MatrixPlan | None:
-    if job.source.dtype.kind != "i":
-        return None
+def matrix_plans(job: ConvolutionJob) -> Iterator[MatrixPlan]:
     # The shared word holds 256 times the second filter's weight and sum, and neither may overflow.
     shared = bool(job.largest_sums.max() < 2**23 and job.weights.min() > -128)
     rescaling = Rescaling.of(job, _SHARED_WORD_BITS if shared else 30)
-    if not (rescaling or wants_raw_sums(job)) or job.group_filters < 2:
-        return None
-    plans = (plan for size in Planes.sizes(job) for plan in _plans(Planes(job, size), rescaling, shared=shared))
-    return min(plans, key=lambda plan: plan.score, default=None)
+    if (rescaling or wants_raw_sums(job)) and job.group_filters >= 2:
+        for size in Planes.sizes(job):
+            yield from _plans(Planes(job, size), rescaling, shared=shared)
 
 
 def _plans(planes: Planes, rescaling: Rescaling | None, *, shared: bool) -> Iterator[MatrixPlan]:

@@ -61,6 +61,13 @@ def allocate(steps: Sequence[Step], free: Sequence[str]) -> list[str] | None:
     return _write(steps, runs, ends, free)
 
 
+def allocated(steps: Sequence[Step], free: Sequence[str]) -> list[str]:
+    """For steps that are known to fit."""
+    lines = allocate(steps, free)
+    assert lines is not None
+    return lines
+
+
 def _write(
     steps: Sequence[Step], runs: list[list[Load]], ends: list[list[Temporary]], free: Sequence[str]
 ) -> list[str]:

@@ -55,7 +55,8 @@ class Rescaling:
     constants: np.ndarray  # (filters, 2 or 3): the multiplier, the addend, and any shift
 
     @classmethod
-    def of(cls, job: ConvolutionJob, most_gains: np.ndarray | int) -> "Rescaling | None":
+    def of(cls, job: ConvolutionJob, most_gains: np.ndarray | int, least_gain: int = 2) -> "Rescaling | None":
+        """The gains are either all one bit, or between these."""
         if job.source.dtype != np.int8 or job.rescale is None or job.largest_sums.max() >= 2**30:
             return None
         plain = cls.by(job.rescale, job.target.zero_point, job.limits)
@@ -63,8 +64,8 @@ class Rescaling:
             return plain
         shifts, zero_point = -job.rescale.shifts, job.target.zero_point
         live = job.weights.reshape(job.filters, -1).any(1) & (job.rescale.multipliers != 0)
-        shift = int(shifts[live].max(initial=0)) + 1
-        lifts = np.where(live, shift - shifts, 1)
+        shift = int(shifts[live].max(initial=0)) + least_gain - 1
+        lifts = np.where(live, shift - shifts, least_gain - 1)
         fits = (lifts < most_gains) & (job.largest_sums << lifts < 2**30)
         if shift > _LONGEST_FOLDED_SHIFT or not fits[live].all():
             return plain

@@ -1,0 +1,102 @@
+"""Every way that a tuned kernel may compute a layer equals the oracle, and the one chosen suits a part's flash."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+from firmware_export.compiler import compile_network
+from firmware_export.errors import InputError
+from firmware_export.graph import read_graph
+from firmware_export.kernels import costs
+from firmware_export.kernels.allowance import fit
+from firmware_export.run import missing_tools, run_network
+from tests.firmware_export.graphs import Model, assert_same, draw_inputs, run_micro
+from tests.firmware_export.test_cortex_m55 import random_layers
+
+ROUNDS = int(os.environ.get("LOWASC_RANDOM_GRAPHS", "1"))
+
+
+@pytest.fixture
+def run(require_tools):
+    def run(model, target="cortex-m4", machine=None, cycles=False, **options):
+        require_tools(*missing_tools(machine or target))
+        contents = model.to_bytes()
+        network = compile_network(read_graph(contents), target=target, time_axis=2, **options)
+        inputs = draw_inputs(network.inputs, 2)
+        result = run_network(network, inputs, machine=machine or target, cycles=cycles)
+        assert_same(result.outputs, run_micro(contents, inputs))
+        return network.files["model_network.c"], result.costs
+
+    return run
+
+
+def change_weights(model, change):
+    tensor = model.file.graph.tensors[model.file.graph.operators[-1].inputs[1]]
+    buffer = model.file.model.buffers[tensor.buffer]
+    buffer.data = change(buffer.data.view(np.int8)).astype(np.int8).view(np.uint8)
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_any_plan_of_the_m4_is_exact(run, monkeypatch, seed):
+    dice = random.Random(seed)
+    monkeypatch.setattr(costs, "score", lambda *_: (0, dice.random()))
+    monkeypatch.setattr(costs, "work_limit", lambda job: 300 * job.filters)
+    model = random_layers(Model(seed), 12)
+    for _ in range(14):
+        x = model.input((1, model.choose(8, 9, 13, 24, 37), 3, model.choose(4, 8, 12, 32)))
+        options = {"padding": model.choose("SAME", "VALID"), "activation": model.choose("NONE", "RELU", "RELU6")}
+        options |= {"per_channel": model.choose(True, True, False), "zeros": model.choose(0, 0, 0, 0.9)}
+        model.output(model.conv(x, model.between(2, 13), (3, model.between(1, 3)), **options))
+        change_weights(model, model.choose(np.copy, np.copy, lambda w: w >> 4, lambda w: np.sign(w) * 127))
+    source, _ = run(model)
+    assert all(mark in source for mark in ("evaluate_inputs", "sparse_tiles", "void tiles"))
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("core", ["cortex-m0", "cortex-m3", "rv32"])
+def test_random_layers_on_scalar_cores(run, core, seed):
+    model = random_layers(Model(seed + len(core) + ord(core[-1])), 8)
+    model.output(model.dense(model.input((1, 5, 40, 8)), 6, flatten=True))
+    for weight in (-128, -127):  # two of the first, times -128, do not fit the top half of a word
+        model.output(model.conv(model.input((1, 7, 2, 4)), 4, (1, 1), gain=0.3))
+        change_weights(model, lambda weights: np.full_like(weights, weight))  # noqa: B023
+    run(model, core)
+
+
+def layer(rows=24, channels=32, filters=32, size=(3, 3), change=np.copy, **options):
+    model = Model(7)
+    output = model.conv(model.input((1, rows, 4, channels)), filters, size, activation="RELU", **options)
+    change_weights(model, change)
+    return model.output(output)
+
+
+@pytest.mark.parametrize("shape", [(24, 32, 32, (3, 3)), (17, 64, 48, (1, 1)), (40, 16, 16, (7, 7))])
+def test_flash_costs_the_m4_little(run, shape):
+    spent = run(layer(*shape), cycles=True)[1]
+    assert spent.wait_cycles < 0.08 * spent.cycles
+
+
+def test_pruning_never_costs_speed(run):
+    dense, half, most = (run(layer(size=(5, 3), zeros=zeros), cycles=True)[1] for zeros in (0, 0.5, 0.85))
+    assert half.cycles < 1.01 * dense.cycles
+    assert most.cycles < dense.cycles / 1.8
+
+
+def test_weights_of_four_bits_take_half_the_flash(run):
+    whole, half = (run(layer(10, 64, 64, change=change), cycles=True)[1] for change in (np.copy, lambda w: w >> 4))
+    assert whole.flash_bytes - half.flash_bytes > 0.47 * 64 * 64 * 9
+    assert half.cycles < 1.05 * whole.cycles
+
+
+def test_limits_narrow_the_allowance_until_they_hold():
+    def sizes(allowance):
+        return 1000 + (allowance.work_bytes or 8192), 500 if allowance.short_of_flash else 900
+
+    assert fit(sizes, tuple) == (9192, 900)
+    assert 2000 < fit(sizes, tuple, ram_bytes=3000)[0] <= 3000
+    assert fit(sizes, tuple, flash_bytes=600)[1] == 500
+    for limits in ({"ram_bytes": 900}, {"flash_bytes": 400}):
+        with pytest.raises(InputError, match="the network needs"):
+            fit(sizes, tuple, **limits)
