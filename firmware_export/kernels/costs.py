@@ -4,7 +4,10 @@ These are the figures of the default model in run/flash.py, a small cache before
 kinder memories too.
 """
 
+import numpy as np
+
 from firmware_export.kernels.jobs import ConvolutionJob
+from firmware_export.kernels.portable.convolution import sparse_weights
 
 BYTE_WAIT = 5 / 8  # cycles, for each byte that is not cached
 # A loop over more misses on every pass. Each is a line less than the cache, as neither starts on a line's edge.
@@ -22,3 +25,9 @@ def score(job: ConvolutionJob, cycles: float, flash_bytes: int, work_bytes: int)
     """Lower is better. `cycles` is for one call."""
     macs = job.steps * job.rows * job.weights.size / job.slices
     return max(work_bytes - work_limit(job), 0), job.share * cycles / macs + job.allowance.flash_price * flash_bytes
+
+
+def skips_zeros(job: ConvolutionJob, density: float) -> bool:
+    """Whether to leave a pruned layer to the portable kernel, which is the faster one under that share of weights."""
+    thin = np.count_nonzero(job.weights) < density * job.weights.size
+    return bool(thin or job.allowance.short_of_flash) and sparse_weights(job) is not None

@@ -165,19 +165,16 @@ class WinogradPlan:
                 else:
                     d.append(Temporary())
                     steps += [(text, d[-1]) for text in load_constant("{}", (job.source.zero_point + offset) * 65537)]
-
-            def store(point: int, value: Temporary, half: int = half) -> None:
-                steps.store(value, target, (half * _POINTS + point) * point_bytes)
-
+            at = [(target, (half * _POINTS + point) * point_bytes) for point in range(_POINTS)]
             outer, even = steps.sum("sub", d[0], d[2]), steps.sum("sub", d[4], d[2])
-            store(0, steps.sum("add", even, outer, 2))
+            steps.store(steps.sum("add", even, outer, 2), *at[0])
             outer, odd = steps.sum("sub", d[5], d[3]), steps.sum("sub", d[3], d[1])
-            store(5, steps.sum("sub", outer, odd, 2))
-            store(3, steps.sum("add", even, odd, 1))
-            store(4, steps.sum("sub", even, odd, 1))
+            steps.store(steps.sum("sub", outer, odd, 2), *at[5])
+            steps.store(steps.sum("add", even, odd, 1), *at[3])
+            steps.store(steps.sum("sub", even, odd, 1), *at[4])
             even, odd = steps.sum("sub", d[4], d[2], 2), steps.sum("sub", d[3], d[1], 2)
-            store(1, steps.sum("add", even, odd))
-            store(2, steps.sum("sub", even, odd))
+            steps.store(steps.sum("add", even, odd), *at[1])
+            steps.store(steps.sum("sub", even, odd), *at[2])
         body = [
             *allocated(steps, REGISTERS[2:10]),
             f"adds {source}, #4",

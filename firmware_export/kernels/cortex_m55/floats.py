@@ -12,10 +12,11 @@ from firmware_export.kernels.cortex_m55.finishing import finish_for
 from firmware_export.kernels.cortex_m55.products import ACCUMULATORS, INPUTS, ROWS_LEFT, SPARE, SUMS, WEIGHTS
 from firmware_export.kernels.cortex_m55.tiling import SUM_ROW_BYTES
 from firmware_export.kernels.cortex_m55.window import Layout
+from firmware_export.kernels.costs import skips_zeros
 from firmware_export.kernels.jobs import Code, ConvolutionJob
-from firmware_export.kernels.portable.convolution import sparse_weights
 
 _LANES = 4
+_SPARSE_DENSITY = 0.2
 _MOST_ROWS = 6  # their sums leave q6 and q7 for weights
 _PAIR_REACH = 1020  # bytes, in LDRD
 _DEPTHWISE_WIDTHS = range(32, 0, -_LANES)  # channels that share a window
@@ -23,7 +24,7 @@ _DEPTHWISE_WIDTHS = range(32, 0, -_LANES)  # channels that share a window
 
 def convolve_floats(job: ConvolutionJob, unit: Unit) -> Code | None:
     finish, depthwise = finish_for(job), job.group_channels == job.group_filters == 1 < job.channels
-    if not finish or job.source.dtype != np.float32 or sparse_weights(job):
+    if not finish or job.source.dtype != np.float32 or skips_zeros(job, _SPARSE_DENSITY):
         return None
     groups = job.groups
     if depthwise and job.channels % _LANES == 0:

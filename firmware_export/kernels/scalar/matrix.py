@@ -7,15 +7,15 @@ and a group's are paired in RAM before its rows run, which pays from three rows 
 import numpy as np
 
 from firmware_export.c.unit import Unit, render
+from firmware_export.kernels.costs import skips_zeros
 from firmware_export.kernels.jobs import Code, ConvolutionJob
-from firmware_export.kernels.portable.convolution import sparse_weights
 from firmware_export.kernels.scalar.core import HELPERS, ScalarCore, rescaling_constants
 from firmware_export.kernels.windows import Planes, filter_groups
 
 _LEAST_PAIRED_ROWS = 3
 _WIDEST_TILE = 8
 _REACH = 2000  # bytes
-_SPARSE_SHARE = 0.25  # of non-zero weights, under which the portable kernel that skips zeros is the faster one
+_SPARSE_DENSITY = 0.25
 
 
 def convolve(core: ScalarCore, job: ConvolutionJob, unit: Unit) -> Code | None:
@@ -23,8 +23,7 @@ def convolve(core: ScalarCore, job: ConvolutionJob, unit: Unit) -> Code | None:
     raw = job.raw and job.source.dtype == np.int8 and job.target.dtype == np.int32
     if (constants is None and not raw) or job.group_filters < 2:
         return None
-    thin = np.count_nonzero(job.weights) < _SPARSE_SHARE * job.weights.size
-    if (thin or job.allowance.short_of_flash) and sparse_weights(job):
+    if skips_zeros(job, _SPARSE_DENSITY):
         return None
     paired = core.paired_tile if job.rows >= _LEAST_PAIRED_ROWS and job.weights.min() > -128 else None
     tallest, width = paired or core.tile
