@@ -36,23 +36,29 @@ MATH_FUNCTION float float_exp(float x)
            float_from_bits((uint32_t)(127 + twos - twos / 2) << 23);
 }
 
-MATH_FUNCTION float float_log(float x)
+/* ln(x * 2^twos), for a positive normal x. */
+MATH_FUNCTION float normal_log(float x, int32_t twos)
 {
     float_bits value;
-    int32_t twos = -127;
     value.real = x;
-    if (value.bits - 0x00800000u >= 0x7F000000u) { /* not a positive normal number */
-        if (!(x > 0.0f) || value.bits == 0x7F800000u) {
-            return x > 0.0f ? x : float_from_bits(x < 0.0f || value.bits << 1 ? 0x7FC00000u : 0xFF800000u);
-        }
-        value.real *= 8388608.0f;
-        twos -= 23;
-    }
     /* x = m * 2^twos with m within a factor of sqrt 2 of 1, and ln m = 2 artanh((m - 1) / (m + 1)). */
     value.bits += 0x3F800000u - 0x3F3504F3u;
-    twos += (int32_t)(value.bits >> 23);
+    twos += (int32_t)(value.bits >> 23) - 127;
     const float f = float_from_bits((value.bits & 0x007FFFFFu) + 0x3F3504F3u) - 1.0f;
     const float s = f / (f + 2.0f), z = s * s;
     const float rest = z * (2.0f / 3 + z * (2.0f / 5 + z * (2.0f / 7 + z * (2.0f / 9))));
     return (float)twos * LN2_HIGH + ((f - s * (f - rest)) + (float)twos * LN2_LOW);
+}
+
+MATH_FUNCTION float float_log(float x)
+{
+    float_bits value;
+    value.real = x;
+    if (value.bits - 0x00800000u < 0x7F000000u) {
+        return normal_log(x, 0);
+    }
+    if (!(x > 0.0f) || value.bits == 0x7F800000u) {
+        return x > 0.0f ? x : float_from_bits(x < 0.0f || value.bits << 1 ? 0x7FC00000u : 0xFF800000u);
+    }
+    return normal_log(x * 8388608.0f, -23);
 }

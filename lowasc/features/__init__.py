@@ -10,22 +10,18 @@ from lowasc.features.names import front_end_named, name_of
 from lowasc.features.normalisation import Normalisation
 from lowasc.features.shapes import fit_to_input
 from lowasc.features.stored import holds_features
-from lowasc.features.windows import clip_durations, extract_windows, window_spans
 
 __all__ = [
     "FeatureSet",
     "FrontEnd",
     "Normalisation",
     "cache_folder",
-    "clip_durations",
     "describe_input",
     "extract",
-    "extract_windows",
     "fit_to_input",
     "front_end_named",
     "holds_features",
     "iterate_features",
     "name_of",
     "restore_input",
-    "window_spans",
 ]

@@ -42,9 +42,12 @@ def log_constant_q(front_end: FeatureSettings, signal: np.ndarray) -> np.ndarray
 def check_constant_q(front_end: FeatureSettings) -> None:
     if front_end.low_hz * _LONGEST_WAVELET < _quality(front_end) * front_end.sample_rate:
         raise ValueError(f"low_hz {front_end.low_hz:g} is too low for the first constant-Q bin")
-    if (excess := _octaves_above_nyquist(front_end)) > 0:
-        most = max(0, front_end.bands - math.ceil(excess * front_end.bins_per_octave))
+    if front_end.bands > (most := bins_below_nyquist(front_end)):
         raise ValueError(f"{front_end.bands} constant-Q bins pass half the sample rate; at most {most} fit")
+
+
+def bins_below_nyquist(front_end: FeatureSettings) -> int:
+    return max(0, front_end.bands - math.ceil(_octaves_above_nyquist(front_end) * front_end.bins_per_octave))
 
 
 def _quality(front_end: FeatureSettings) -> float:

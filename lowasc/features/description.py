@@ -2,18 +2,19 @@
 
 from pydantic import ValidationError
 
-from firmware_export.metadata import InputDescription, MelTables
+from firmware_export.metadata import NO_CEILING, InputDescription, MelTables, MicroTables
 from lowasc.errors import InputError
 from lowasc.features import tables
 from lowasc.features.front_end import FrontEnd
+from lowasc.features.micro import micro_tables
 from lowasc.features.normalisation import Normalisation
 from lowasc.options import describe_faults
 
 
 def describe_input(front_end: FrontEnd, normalisation: Normalisation) -> InputDescription:
-    """The description has tables, which C computes from, for mono log-mel and MFCC."""
+    """The description has tables, which C computes from, for mono log-mel, MFCC and micro features."""
     settings = front_end.model_dump(mode="json")
-    return InputDescription(settings, normalisation.mean, normalisation.deviation, _mel_tables(front_end))
+    return InputDescription(settings, normalisation.mean, normalisation.deviation, _tables(front_end))
 
 
 def restore_input(description: InputDescription, *, source: object = "the model") -> tuple[FrontEnd, Normalisation]:
@@ -27,13 +28,13 @@ def restore_input(description: InputDescription, *, source: object = "the model"
     return front_end, Normalisation(description.mean, description.deviation)
 
 
-def _mel_tables(front_end: FrontEnd) -> MelTables | None:
-    if front_end.kind not in ("logmel", "mfcc") or front_end.channels != ("mono",):
+def _tables(front_end: FrontEnd) -> MelTables | MicroTables | None:
+    if front_end.kind not in ("logmel", "mfcc", "micro") or front_end.channels != ("mono",):
         return None
     if front_end.top_db is not None or front_end.log_reference == "peak":  # a stream cannot know its clip's peak
         return None
-    if front_end.log != "ln" or front_end.log_guard != "add":
-        return None
+    if front_end.kind == "micro":
+        return micro_tables(front_end)
     return MelTables(
         sample_rate=front_end.sample_rate,
         clip_samples=front_end.clip_samples,
@@ -47,6 +48,9 @@ def _mel_tables(front_end: FrontEnd) -> MelTables | None:
         log_offset=front_end.log_offset,
         log_guard=front_end.log_guard,
         log_scale=front_end.log_scale,
+        log_shift=front_end.shift,
+        log_ceiling=NO_CEILING if front_end.ceiling is None else front_end.ceiling,
+        preemphasis=front_end.preemphasis,
         fill=front_end.pad,
         cut=front_end.cut,
         dct=tables.dct_matrix(front_end) if front_end.kind == "mfcc" else None,

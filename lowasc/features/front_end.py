@@ -1,5 +1,6 @@
 """A front end takes audio to features. Systems and .tflite files store its settings."""
 
+import math
 from pathlib import Path
 from typing import Self
 
@@ -7,7 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from lowasc.errors import InputError
-from lowasc.features.constant_q import check_constant_q
+from lowasc.features.constant_q import bins_below_nyquist, check_constant_q
 from lowasc.features.devices import feature_offsets
 from lowasc.features.pipeline import compute_features
 from lowasc.features.settings import FeatureSettings
@@ -62,8 +63,8 @@ class FrontEnd(FeatureSettings):
         waveform = fit_length(waveform.astype(np.float32, copy=False), self.clip_samples, pad=self.pad, cut=self.cut)
         with np.errstate(over="ignore", invalid="ignore"):
             features = compute_features(self, waveform)
-        # Zero crossings and LPC can turn NaN samples into numbers; a spectrum cannot.
-        if not np.isfinite(features).all() or (self.kind in ("zcr", "lpc") and not np.isfinite(waveform).all()):
+        hides_nan = self.kind in ("zcr", "lpc", "micro")  # a spectrum in floats cannot
+        if not np.isfinite(features).all() or (hides_nan and not np.isfinite(waveform).all()):
             raise InputError("the audio holds samples that are NaN, infinite or far beyond full scale")
         return features
 
@@ -73,6 +74,19 @@ class FrontEnd(FeatureSettings):
         `impulse_response` is (samples,) at `sample_rate`. Adding the result stands in for convolving the waveform.
         """
         return feature_offsets(self, impulse_response)
+
+    def at_rate(self, sample_rate: int) -> Self:
+        """The nearest front end for audio at another rate: windows and hops last as long, and bands stay below half."""
+        ratio = sample_rate / self.sample_rate
+        length, hop = max(4, round(self.window_length * ratio)), max(1, round(self.hop * ratio))
+        settings = {"window_length": length, "hop": hop, "fft_size": 1 << (length - 1).bit_length()}
+        high_hz = self.high_hz
+        if high_hz is not None and high_hz >= sample_rate / 2:
+            high_hz = high_hz * ratio if self.kind == "micro" else None
+        if self.kind == "cqt":
+            most_bins = bins_below_nyquist(self.model_copy(update={"sample_rate": sample_rate}))
+            settings |= {"hop": 2 ** round(math.log2(hop)), "bands": min(self.bands, most_bins)}
+        return self if ratio == 1 else self.changed(sample_rate=sample_rate, high_hz=high_hz, **settings)
 
     @model_validator(mode="after")
     def _check_bins(self) -> Self:

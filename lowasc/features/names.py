@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from lowasc.errors import InputError
 from lowasc.features.front_end import FrontEnd
-from lowasc.features.settings import Channel
+from lowasc.features.settings import Channel, Kind
 from lowasc.features.tables import bark
 from lowasc.options import describe_faults, look_up, split_options
 
@@ -17,6 +17,13 @@ _WINDOW_SECONDS, _HOP_SECONDS = 0.04, 0.02
 _DEFAULTS = FrontEnd().model_dump()
 
 _HTK_POWER = {"window": "hann", "power": 2, "mel_scale": "htk", "mel_norm": "peak", "closing_frame": True}
+_MICRO = {"kind": "micro", "sample_rate": 16000, "window_length": 480, "low_hz": 125, "high_hz": 7500, "centred": False}
+_TENSORFLOW = {"sample_rate": 16000, "centred": False, "mel_scale": "tensorflow", "mel_norm": "peak", "pad": "zeros"}
+_KEYWORDS = {
+    **_TENSORFLOW,
+    **{"kind": "mfcc", "coefficients": 10, "dct": "tensorflow", "window": "hann", "hop": 320},
+    **{"low_hz": 20, "high_hz": 4000},
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "logmel": {},
     "mfcc": {"kind": "mfcc", "deltas": 2},
@@ -46,6 +53,18 @@ PRESETS: dict[str, dict[str, Any]] = {
         **{"deltas": 2, "delta_axis": "channels", "delta_filter": "regression", "delta_edges": "trim"},
         "channels": ("left", "right"),
     },
+    "micro": {**_MICRO, "hop": 160},
+    "microwakeword": {**_MICRO, "hop": 160, "pad": "zeros", "table_precision": "float32"},
+    "micro_speech": {**_MICRO, "hop": 320, "pad": "zeros"},
+    "mlperf_kws": {**_KEYWORDS, "window_length": 480, "log_offset": 1e-6},
+    "arm_kws": {**_KEYWORDS, "window_length": 640, "log_offset": 1e-12, "log_guard": "floor"},
+    # Decibels of the power over 1,024, with -52 to 12 dB as 0 to 1.
+    "mlperf_sww": {
+        **_TENSORFLOW,
+        **{"preemphasis": 1 - 2**-5, "symmetric": True, "window_length": 1024, "hop": 512, "power": 2},
+        **{"log": "db", "log_guard": "floor", "log_offset": 1024 * 10**-5.2},
+        **{"scale": 1 / 64, "shift": (52 - 10 * math.log10(1024)) / 64, "ceiling": 1},
+    },
 }
 _CHANNELS: dict[str, tuple[str, ...]] = {
     **{name: (name,) for name in get_args(Channel)},
@@ -56,10 +75,15 @@ _SWITCHES = {"deltas": {"deltas": 2}, "static": {"deltas": 0}}
 _COUNTED_IN_COEFFICIENTS = ("mfcc", "plp", "lpc", "lpcc")
 _MEL = ("logmel", "mfcc", "all")
 _USERS = {  # the kinds that a setting affects, where that is not all of them
-    **dict.fromkeys(["bands", "low_hz"], (*_MEL, "cqt", "plp")),
+    **dict.fromkeys(["bands", "low_hz"], (*_MEL, "cqt", "plp", "micro")),
     **dict.fromkeys(["mel_scale", "mel_norm"], _MEL),
-    "high_hz": (*_MEL, "plp"),
-    **dict.fromkeys(["power", "log", "log_guard", "top_db", "log_reference"], (*_MEL, "cqt")),
+    "high_hz": (*_MEL, "plp", "micro"),
+    **dict.fromkeys(["least_share", "pcan", "table_precision"], ("micro",)),
+    **dict.fromkeys(["window", "symmetric"], tuple(kind for kind in get_args(Kind) if kind != "micro")),
+    "dct": ("mfcc", "all"),
+    **dict.fromkeys(
+        ["power", "log", "log_guard", "top_db", "log_reference", "scale", "shift", "ceiling"], (*_MEL, "cqt")
+    ),
     "log_offset": (*_MEL, "cqt", "plp", "lpcc"),
     "bins_per_octave": ("cqt",),
     "coefficients": ("mfcc", "all", "plp", "lpc", "lpcc"),
@@ -82,12 +106,12 @@ def front_end_named(
     try:
         preset, chosen = _parse(str(overrides.pop("name", overrides.get("kind", "logmel"))))
         chosen = {setting: _typed(str(setting), value) for setting, value in {**chosen, **overrides}.items()}
-        if data_rate is not None and data_rate < preset.get("sample_rate", _DEFAULTS["sample_rate"]):
-            chosen.setdefault("sample_rate", data_rate)
         front_end = FrontEnd(**{"clip_seconds": clip_seconds, **preset, **_sizes(preset, chosen), **chosen})
         for setting in front_end.model_dump(include=set(chosen), exclude_defaults=True):
             if front_end.kind not in _USERS.get(setting, (front_end.kind,)):
                 raise ValueError(f"{setting} has no effect on {front_end.kind}")
+        if data_rate is not None and data_rate < front_end.sample_rate and "sample_rate" not in chosen:
+            return front_end.at_rate(data_rate)
         return front_end
     except ValidationError as error:
         raise InputError(f"features {name!r}: {describe_faults(error).removeprefix('Value error, ')}") from None
@@ -129,7 +153,8 @@ def _spelt_from(head: str, front_end: FrontEnd) -> str | None:
 def _parse(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings of a name's preset, and those that the rest of the name chooses."""
     head, options = split_options(name.lower())
-    first, *words = _SEPARATOR.split(re.sub(r"^(log|cp)[-_ ](mel|mobile)", r"\1\2", head))
+    head = re.sub(r"^(log|cp|micro)[-_ ](mel|mobile|wake)[-_ ]?(word)?(?<![-_ ])", r"\1\2\3", head)
+    first, *words = _SEPARATOR.split(re.sub(r"^(micro|mlperf|arm)[- ]?(speech|kws|sww)", r"\1_\2", head))
     base = first if first in PRESETS or first.startswith("dcase") else first.rstrip("0123456789")
     preset, chosen = look_up(base, PRESETS, "front end"), dict[str, Any]()
     if count := first.removeprefix(base):
@@ -156,7 +181,7 @@ def _typed(setting: str, value: Any) -> Any:
     field = look_up(setting, FrontEnd.model_fields, "setting")
     if setting == "channels":
         return _channels(value)
-    if value == "none" and setting in ("top_db", "high_hz"):
+    if value == "none" and setting in ("top_db", "high_hz", "ceiling"):
         return None
     try:
         return TypeAdapter(field.rebuild_annotation()).validate_python(value)
@@ -170,18 +195,22 @@ def _channels(words: Any) -> tuple[str, ...]:
 
 
 def _sizes(preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """The sizes that follow from other settings. At another rate, a preset's window and hop last as long."""
+    """The settings that follow from other settings. At another rate, a preset's window and hop last as long."""
+    settings = {**preset, **chosen}
+    framing = {} if settings.get("centred", True) else {"closing_frame": False}
     if preset is PRESETS["librosa"]:  # whose sizes are in samples at any rate, and whose window fills its FFT
         size = chosen.get("fft_size", preset["window_length"])
-        return {"fft_size": size, "window_length": size}
-    settings = {**preset, **chosen}
+        return {**framing, "fft_size": size, "window_length": size}
     preset_rate = preset.get("sample_rate", _DEFAULTS["sample_rate"])
     rate = settings.get("sample_rate", preset_rate)
-    sizes = {
+    sizes: dict[str, Any] = {
+        **framing,
         "window_length": round(preset.get("window_length", _WINDOW_SECONDS * preset_rate) * rate / preset_rate),
         "hop": round(preset.get("hop", _HOP_SECONDS * preset_rate) * rate / preset_rate),
     }
     sizes["fft_size"] = 1 << (chosen.get("window_length", sizes["window_length"]) - 1).bit_length()
+    if (preset.get("high_hz") or 0) >= rate / 2:
+        sizes["high_hz"] = preset["high_hz"] * rate / preset_rate
     if settings.get("kind") == "cqt":  # each octave halves the rate, and the hop with it
         sizes["hop"] = 2 ** round(math.log2(sizes["hop"]))
     elif settings.get("kind") == "plp":  # about one band a Bark

@@ -7,6 +7,7 @@ import numpy as np
 from lowasc.features import tables
 from lowasc.features.constant_q import log_constant_q
 from lowasc.features.linear_prediction import lpc, lpcc, plp
+from lowasc.features.micro import micro_features
 from lowasc.features.separation import separate
 from lowasc.features.settings import DELTA_REACH, FeatureSettings
 from lowasc.features.spectra import analysis_frames, logarithm, magnitude_blocks, mel_energies
@@ -40,6 +41,8 @@ def _signals(front_end: FeatureSettings, waveform: np.ndarray) -> list[np.ndarra
 
 def _parts(front_end: FeatureSettings, signal: np.ndarray) -> list[np.ndarray]:
     """The features of one signal, as arrays (rows, frames) to stack."""
+    if front_end.preemphasis:
+        signal = np.append(signal[:1], signal[1:] - np.float32(front_end.preemphasis) * signal[:-1])
     kept = slice(front_end.trimmed_frames, front_end.analysis_frames - front_end.trimmed_frames)
     if front_end.kind != "all":
         static = _static(front_end, signal)
@@ -67,6 +70,8 @@ def _static(front_end: FeatureSettings, signal: np.ndarray) -> np.ndarray:
             return _rms(front_end, signal)
         case "cqt":
             return log_constant_q(front_end, signal)
+        case "micro":
+            return micro_features(front_end, signal)
         case _:
             return {"plp": plp, "lpc": lpc, "lpcc": lpcc}[front_end.kind](front_end, signal)
 

@@ -76,7 +76,7 @@ def _order(shape: Sequence[int | None], time_axis: int, channels: int, bands: in
 
 
 def _with_frames(name: str, named: FrontEnd, frames: int, keep_length: bool) -> FrontEnd:
-    for front_end in (named, named.changed(closing_frame=True)) if keep_length else ():
+    for front_end in (named, named.changed(closing_frame=named.centred)) if keep_length else ():
         if front_end.shape[2] == frames:
             return front_end
     return front_end_named(name, clip_seconds=named.seconds_of(frames))

@@ -60,13 +60,15 @@ def logarithm(front_end: FeatureSettings, energies: np.ndarray) -> np.ndarray:
     """The front end's logarithm of a whole clip's energies, in their place."""
     guard = np.add if front_end.log_guard == "add" else np.maximum
     values = np.log(guard(energies, np.float32(front_end.log_offset), out=energies), out=energies)
-    if front_end.log != "ln":
+    if front_end.log_scale != 1:
         values *= np.float32(front_end.log_scale)
     if front_end.log_reference == "peak":
         values -= values.max()
     if front_end.top_db is not None:
         np.maximum(values, values.max() - np.float32(front_end.top_db * front_end.units_per_db), out=values)
-    return values
+    if front_end.shift:
+        values += np.float32(front_end.shift)
+    return values if front_end.ceiling is None else np.minimum(values, np.float32(front_end.ceiling), out=values)
 
 
 @lru_cache(maxsize=32)

@@ -17,11 +17,16 @@ def periodic_window(name: str, length: int) -> np.ndarray:
 
 @lru_cache(maxsize=32)
 def window(front_end: FeatureSettings) -> np.ndarray:
+    if front_end.symmetric:
+        almost = periodic_window(front_end.window, front_end.window_length - 1)
+        return np.append(almost, almost[0])
     return periodic_window(front_end.window, front_end.window_length)
 
 
 def window_lead(front_end: FeatureSettings) -> int:
-    """How many samples before its frame's centre a window starts, once it is centred within the FFT."""
+    """How many samples before sample t * hop the window of frame t starts. A centred one is centred in its FFT."""
+    if not front_end.centred:
+        return 0
     return front_end.fft_size // 2 - (front_end.fft_size - front_end.window_length) // 2
 
 
@@ -37,7 +42,7 @@ def bark(hz: float | np.ndarray) -> np.ndarray:
 def mel_corners(front_end: FeatureSettings) -> np.ndarray:
     """Hz, (bands + 2,): filter b rises from corner b, peaks at b + 1 and ends at b + 2."""
     ends, count = np.array([front_end.low_hz, front_end.top_hz]), front_end.bands + 2
-    if front_end.mel_scale == "htk":
+    if front_end.mel_scale != "slaney":
         low, high = np.log1p(ends / 700)
         return 700 * np.expm1(np.linspace(low, high, count))
     low, high = np.minimum(ends / _KNEE_HZ, 1) * _KNEE_MELS + np.log(np.maximum(ends / _KNEE_HZ, 1)) / _LOG_STEP
@@ -49,17 +54,21 @@ def mel_corners(front_end: FeatureSettings) -> np.ndarray:
 def mel_filters(front_end: FeatureSettings) -> np.ndarray:
     """Triangular filters, float32 (bands, fft_size / 2 + 1)."""
     corners, hz = mel_corners(front_end)[:, np.newaxis], bin_frequencies(front_end)
+    widths = corners[2:] - corners[:-2]
+    if front_end.mel_scale == "tensorflow":
+        corners, hz = np.log1p(corners / 700), np.log1p(hz / 700)
     start, peak, end = corners[:-2], corners[1:-1], corners[2:]
     filters = np.maximum(0, np.minimum((hz - start) / (peak - start), (end - hz) / (end - peak)))
-    return (filters * 2 / (end - start) if front_end.mel_norm == "area" else filters).astype(np.float32)
+    return (filters * 2 / widths if front_end.mel_norm == "area" else filters).astype(np.float32)
 
 
 @lru_cache(maxsize=32)
 def dct_matrix(front_end: FeatureSettings) -> np.ndarray:
-    """The first rows of the orthonormal DCT-II, float32 (coefficients, bands)."""
+    """The first rows of the DCT-II, float32 (coefficients, bands)."""
     bands = front_end.bands
     matrix = np.cos(np.pi / bands * np.outer(np.arange(front_end.coefficients), np.arange(bands) + 0.5))
-    matrix[0] /= np.sqrt(2)
+    if front_end.dct == "orthonormal":
+        matrix[0] /= np.sqrt(2)
     return (matrix * np.sqrt(2 / bands)).astype(np.float32)
 
 

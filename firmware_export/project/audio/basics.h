@@ -1,4 +1,4 @@
-/* Hints to the compiler, and a square root that needs no maths library. */
+/* Hints to the compiler, and a copy that is quick without a C library. */
 
 #if defined(__GNUC__)
 #define ALWAYS_INLINE static inline __attribute__((always_inline, unused))
@@ -12,39 +12,25 @@
 #define UNROLL_FOUR_TIMES
 #endif
 
-ALWAYS_INLINE void take_root(float *place)
+/* The two may overlap, if `to` comes first. */
+NEVER_INLINE void copy_samples(int16_t *to, const int16_t *from, uint32_t count)
 {
-#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)
-    float value;
-    __asm__("vldr %0, %1\n vsqrt.f32 %0, %0\n vstr %0, %1" : "=&t"(value), "+Uv"(*place));
-#elif defined(__GNUC__) && defined(__riscv_fsqrt) && defined(__riscv_flen)
-    __asm__("fsqrt.s %0, %0" : "+f"(*place));
+    const int16_t *const end = from + count;
+#if defined(__GNUC__) && defined(__ARM_FEATURE_UNALIGNED)
+    typedef struct __attribute__((packed, may_alias)) {
+        uint32_t two;
+    } unaligned;
+    for (; end - from >= 16; to += 16, from += 16) {
+        _Pragma("GCC unroll 8") for (uint32_t index = 0; index < 16; index += 2) {
+            ((unaligned *)(to + index))->two = ((const unaligned *)(from + index))->two;
+        }
+    }
 #else
-    /* Halving and negating the exponent guesses 1 / root within 9 %; each of Newton's steps squares the error. */
-    const float value = *place;
-    union {
-        float real;
-        uint32_t bits;
-    } inverse;
-    inverse.real = value;
-    inverse.bits = 0x5F400000u - (inverse.bits >> 1);
-    for (int step = 0; step < 3; step++) {
-        inverse.real *= 1.5f - 0.5f * value * inverse.real * inverse.real;
+    for (; end - from >= 4; to += 4, from += 4) {
+        to[0] = from[0], to[1] = from[1], to[2] = from[2], to[3] = from[3];
     }
-    *place = value * inverse.real;
 #endif
-}
-
-/* Turn the powers of bins 0 to `last`, which lie two floats apart, into magnitudes. */
-NEVER_INLINE void take_roots(float *bins, uint32_t last)
-{
-    for (uint32_t left = (last + 1) / 4; left; left--, bins += 8) {
-        take_root(bins);
-        take_root(bins + 2);
-        take_root(bins + 4);
-        take_root(bins + 6);
-    }
-    for (uint32_t left = (last + 1) % 4; left; left--, bins += 2) {
-        take_root(bins);
+    while (from < end) {
+        *to++ = *from++;
     }
 }

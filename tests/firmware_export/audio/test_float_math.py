@@ -1,23 +1,20 @@
 """The functions that stand in for the maths library."""
 
-from importlib.resources import files
-
 import numpy as np
 
+from firmware_export.c.unit import package_text
 from firmware_export.run import Workload, build
 
 
 def test_they_are_within_two_units_of_the_last_place_over_all_floats():
-    kernels = files("firmware_export") / "kernels"
-    header = "#include <stdint.h>\n" + "".join(
-        (kernels / name).read_text() for name in ("float_math.h", "audio/basics.h")
-    )
+    helpers = map(package_text, ("kernels/float_math.h", "project/audio/basics.h", "project/audio/complex.h"))
+    header = "#include <stdbool.h>\n#include <stdint.h>\ntypedef int16_t mel_sample;\n" + "".join(helpers)
     specials = np.array([0, -0.0, 1, np.inf, -np.inf, np.nan, 88.72, 88.73, -103.9, -104], np.float32)
     x = np.append(np.random.default_rng(0).integers(0, 2**32, 200_000, np.uint32).view(np.float32), specials)
     body = f"""for (int i = 0; i < {x.size}; i++) {{
         const float x = ((const float *)input)[i];
         float *y = (float *)output + 3 * i;
-        y[0] = float_exp(x), y[1] = float_log(x), y[2] = x, take_root(y + 2);
+        y[0] = float_exp(x), y[1] = float_log(x), y[2] = root_of(x);
     }}"""
     with build({"maths.h": header, "empty.c": "int unused;"}, sanitize=True) as program:
         records, _ = program.run(Workload("maths.h", "int", body, 0, 0, 12 * x.size), x.view(np.uint8)[None])

@@ -57,7 +57,7 @@ def front_ends(draw):
     return FrontEnd(
         kind=draw(st.sampled_from(["logmel", "mfcc"])),
         sample_rate=8000,
-        clip_seconds=draw(st.integers(10 * hop if trim else 1, 14 * hop)) / 8000,
+        clip_seconds=draw(st.integers(10 * hop if trim else 8, 14 * hop)) / 8000,
         window_length=draw(st.integers(fft_size // 2, fft_size)),
         fft_size=fft_size,
         hop=hop,

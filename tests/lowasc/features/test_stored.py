@@ -6,7 +6,8 @@ import pytest
 import soundfile
 
 from lowasc.errors import InputError
-from lowasc.features import clip_durations, extract, extract_windows, fit_to_input, front_end_named, name_of
+from lowasc.features import extract, fit_to_input, front_end_named, name_of
+from lowasc.features.extraction import Excerpt
 
 
 def noise(samples):
@@ -44,9 +45,8 @@ def test_windows_cover_all_of_an_array(tmp_path, closing):
     path, ramp = tmp_path / "a.npy", np.tile(np.arange(370.0 + closing), (40, 1))
     np.save(path, np.asfortranarray(ramp))
     front_end = front_end_named(f"logmel:closing_frame={closing}", clip_seconds=3)
-    assert clip_durations(front_end, [path]) == pytest.approx([7.4])
-    features, owners = extract_windows(front_end, [path, path])
-    assert owners.tolist() == [0, 0, 0, 1, 1, 1]
+    assert front_end.duration(path) == pytest.approx(7.4)
+    features = extract(front_end, [Excerpt(str(path), onset, onset + 3) for onset in (0, 3, 4.4)])
     for window, first in zip(features[:3], (0, 150, 220), strict=True):
         np.testing.assert_array_equal(window[0], ramp[:, first : first + 150 + closing])
 
@@ -81,6 +81,9 @@ def test_a_preset_follows_slower_data_unless_its_name_has_a_rate():
     assert front_end_named("logmel", data_rate=8000) == front_end_named("logmel-8k")
     assert front_end_named("board", data_rate=48000) == front_end_named("board")
     assert front_end_named("logmel-32k", data_rate=8000).sample_rate == 32000
+    sized = front_end_named("logmel:window_length=4410,hop=441,high_hz=16000", data_rate=16000)
+    assert (sized.window_length, sized.hop, sized.fft_size, sized.top_hz) == (1600, 160, 2048, 8000)
+    assert [front_end_named(name, data_rate=8000).shape[1] for name in ("cqt", "micro", "plp")] == [83, 40, 13]
 
 
 @pytest.mark.parametrize(
