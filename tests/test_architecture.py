@@ -40,6 +40,7 @@ LAYERS = {
         {"c"},
         {"ir"},
         {"graph", "metadata"},
+        {"flatbuffer"},
         {"errors", "model_files"},
     ],
 }

@@ -10,8 +10,8 @@ from lowasc.errors import CheckError, InputError
 from lowasc.extras import naming_what_to_install
 
 COMMANDS = (
-    *("demo", "data", "train", "predict", "evaluate", "audit", "export", "compress", "firmware", "emulate"),
-    *("fuse", "submit", "validate", "run", "report", "explain"),
+    *("demo", "data", "train", "predict", "evaluate", "thresholds", "audit", "export", "compress"),
+    *("firmware", "emulate", "fuse", "submit", "validate", "run", "report", "explain"),
 )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from lowasc.cli.columns import GroupColumn, LabelColumn, SplitColumn
 from lowasc.cli.printing import JsonFlag, print_json, print_table
 from lowasc.cli.run import print_run
 
@@ -15,6 +16,9 @@ app = typer.Typer()
 def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder for all that it makes.")],
     data: Annotated[Path | None, typer.Option(help="Labelled audio.", show_default="synthetic scenes")] = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Take audio to a model, its .tflite files, firmware on an emulated Cortex-M4, an output table and a report."""
@@ -23,7 +27,9 @@ def demo(
     from lowasc.report import report
     from lowasc.report.results import read_results
 
-    record = experiments.demo(output, data=data)
+    record = experiments.demo(
+        output, data=data, label_column=label_column, group_column=group_column, split_column=split_column
+    )
     page = report(output)
     results = read_results(record, output, record.rules)
     figures = [

@@ -38,7 +38,8 @@ def board_of(options: Mapping[str, Any]) -> Board | None:
 def _train(options: dict[str, Any], needs: Needs, output: Path) -> None:
     from lowasc.training import train
 
-    options |= {key: needs[options[key]] for key in ("teacher", "start_from") if options.get(key) in needs}
+    options["teacher"] = options["teacher"] and [needs.get(teacher, teacher) for teacher in options["teacher"]]
+    options["start_from"] = needs.get(options.get("start_from", ""))
     options["board"] = board_of(options)
     train(**options, output=output)
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from lowasc.data import check_audio, load_dataset
 from lowasc.data.synthetic import synthesise_scenes
@@ -16,7 +17,7 @@ _FIRST_LINE = "# Written by `lowasc demo`, which replaces it. Copy it to start a
 _RECIPE = """{first_line}
 title = {title}
 data = {data}
-rules = "dcase2021"
+{columns}rules = "dcase2021"
 
 [[systems]]
 models = "baseline"
@@ -39,13 +40,22 @@ firmware = "cortex-m4"
 """
 
 
-def demo(output: str | Path, *, data: str | Path | None = None) -> Run:
+def demo(
+    output: str | Path,
+    *,
+    data: str | Path | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+) -> Run:
     """Briefly train the baseline and a GMM, fuse them, export the baseline and emulate its firmware.
 
     Without `data` it works on scenes that it synthesises. `output` becomes a run's folder, for `report`.
     """
     folder = Path(output)
-    dataset = None if data is None else load_dataset(data)
+    given = {"label_column": label_column, "group_column": group_column, "split_column": split_column}
+    columns: dict[str, Any] = {key: name for key, name in given.items() if name is not None}
+    dataset = None if data is None else load_dataset(data, **columns)
     claim_folder(folder)
     if dataset is None:
         scenes = folder / "synthetic-scenes"
@@ -58,6 +68,7 @@ def demo(output: str | Path, *, data: str | Path | None = None) -> Run:
         first_line=_FIRST_LINE,
         title=_toml(f"Demo on {'synthetic scenes' if data is None else Path(data).resolve().name}"),
         data=_toml("synthetic-scenes" if data is None else str(Path(data).absolute())),
+        columns="".join(f"{key} = {_toml(name)}\n" for key, name in columns.items()),
         epochs=min(max(round(_HEARD_SECONDS / seconds), 1), _MOST_EPOCHS),
     )
     recipe = folder / "demo.toml"

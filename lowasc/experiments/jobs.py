@@ -84,7 +84,7 @@ class _Names:
 
 @dataclass(frozen=True)
 class _Point:
-    model: ModelChoice
+    model: ModelChoice | None
     features: Any
     settings: dict[str, Any]
     seed: int
@@ -93,11 +93,13 @@ class _Point:
 def _points(grid: Grid) -> Iterator[tuple[str, _Point]]:
     """A name depends on its own point alone, so a grid can grow without renaming what is finished."""
     front_ends: Sequence[Any] = grid.features or [None]
-    for model, features, table, seed in product(grid.models, front_ends, grid.settings, grid.seeds):
+    models: Sequence[ModelChoice | None] = grid.models or [None]
+    for model, features, table, seed in product(models, front_ends, grid.settings, grid.seeds):
         for values in product(*table.values()):
             settings = dict(zip(table, values, strict=True))
             varied = {key: value for key, value in settings.items() if len(table[key]) > 1 or len(grid.settings) > 1}
-            words = (grid.name, model.written, _spelt(features), _spelt(varied), seed and f"seed{seed}")
+            written = model.written if model else "chosen"
+            words = (grid.name, written, _spelt(features), _spelt(varied), seed and f"seed{seed}")
             yield _slug(" ".join(filter(None, words))), _Point(model, features, settings, seed)
 
 
@@ -106,20 +108,25 @@ def _spelt(choice: dict[str, Any] | str | None) -> str | None:
 
 
 def _system_job(recipe: Recipe, grid: Grid, name: str, point: _Point, names: _Names) -> Job:
-    if grid.teacher and grid.teacher_file:
-        raise InputError(f"{name}: give a teacher or a teacher_file, not both")
-    links = {key: names.one(value) for key in ("teacher", "start_from") if (value := getattr(grid, key))}
+    teachers = [names.one(teacher) for teacher in grid.teacher]
+    origins = [names.one(grid.start_from)] if grid.start_from else []
     responses = {"impulse_responses": grid.impulse_responses} if grid.impulse_responses else {}
+    every_teacher = [*teachers, *(file.located for file in grid.teacher_file), *grid.teacher_hub]
     options = {
         **recipe.model_dump(include={"data", *SPLIT_OPTIONS}),
         **grid.model_dump(include={"epochs", "precision", "prune", "refit", "board", "device"}),
-        **{"settings": point.settings | responses, "rules": grid.rules or recipe.rules, "teacher": grid.teacher_file},
-        **({"subset": grid.subset} if grid.subset else {}),
-        **{"model": point.model.located, "features": point.features, "seed": point.seed},
+        **grid.model_dump(include={"subset", "minutes", "unlabelled"}, exclude_none=True),
+        **{"model": point.model and point.model.located, "features": point.features, "seed": point.seed},
+        **{
+            "settings": point.settings | responses,
+            "rules": grid.rules or recipe.rules,
+            "teacher": every_teacher or None,
+        },
+        **({"start_from": origins[0]} if origins else {}),
         **_columns(recipe),
-        **links,
     }
-    return Job(name, "system", options, tuple(links.values()), point.model.files)
+    files = tuple(file for choice in (point.model, *grid.teacher_file) if choice for file in choice.files)
+    return Job(name, "system", options, tuple(dict.fromkeys([*teachers, *origins])), files)
 
 
 def _columns(recipe: Recipe) -> dict[str, str]:

@@ -32,6 +32,7 @@ SPLIT_OPTIONS = {"fold", "all_data", "subset", "validation_fraction"}
 COLUMN_OPTIONS = {"label_column", "group_column", "split_column"}
 
 _NAMED_FILE = re.compile(r"^.+\.py(?=:)|(?<=[:, ]groups=)(?! *(?:auto|\d+) *(?:,|$))[^,]+", re.IGNORECASE)
+_FILE_AND_REST = re.compile(r"(.+?)((?<=\.py):.*|:\w+=.*)?")
 
 Item = TypeVar("Item")
 
@@ -65,6 +66,14 @@ def _model_choice(text: object, info: ValidationInfo) -> ModelChoice:
 
     located = _NAMED_FILE.sub(locate, text)
     return ModelChoice(text.lower(), located if files else text.lower(), tuple(files))
+
+
+def _teacher_file(text: object, info: ValidationInfo) -> ModelChoice:
+    """A path, perhaps with a function's name or options behind a colon."""
+    if not (isinstance(text, str) and (parts := _FILE_AND_REST.fullmatch(text.strip()))):
+        raise ValueError("must be a path")
+    file = _from_recipe(Path(parts[1]), info)
+    return ModelChoice(text, f"{file}{parts[2] or ''}", (file,))
 
 
 def _target(name: str) -> str:
@@ -101,7 +110,7 @@ class Grid(_Table):
     """A system for each combination of a model, a front end, a seed and the values of the settings."""
 
     name: _Name | None = None
-    models: _Many[Annotated[ModelChoice, PlainValidator(_model_choice)]] = Field(min_length=1)
+    models: _Many[Annotated[ModelChoice, PlainValidator(_model_choice)]] = []  # by default, what suits the data
     features: _Many[_Name | dict[str, JsonValue]] = []
     seeds: _Many[Annotated[int, Field(ge=0)]] = Field([0], min_length=1)
     epochs: int | None = None
@@ -114,8 +123,11 @@ class Grid(_Table):
     board: BoardLimits | None = None
     subset: _Path | None = None
     device: str | None = None
-    teacher: _Name | None = None
-    teacher_file: _Path | None = None
+    teacher: _Many[_Name] = []
+    teacher_file: _Many[Annotated[ModelChoice, PlainValidator(_teacher_file)]] = []
+    teacher_hub: _Many[str] = []
+    unlabelled: _Path | None = None
+    minutes: float | None = Field(None, gt=0)
     start_from: _Name | None = None
 
     @property

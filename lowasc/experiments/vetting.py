@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lowasc.data import Dataset, Split, check_audio, split_dataset, typical_seconds
+from lowasc.data import Dataset, Split, split_dataset
 from lowasc.errors import CheckError, InputError
 from lowasc.experiments.actions import board_of
 from lowasc.experiments.jobs import Job
@@ -15,6 +15,7 @@ from lowasc.rules import rules_named
 
 if TYPE_CHECKING:
     from lowasc.training.planning import Plan
+    from lowasc.training.survey import Survey
 
 _PLANNED = ("features", "epochs", "settings", "rules", "precision", "prune")
 
@@ -25,7 +26,7 @@ def missing_files(jobs: Sequence[Job]) -> list[str]:
         for job in jobs
         for key, value in (job.options | job.options.get("settings", {})).items()
         if isinstance(value, Path)
-    } | {file: "models" for job in jobs for file in job.files}
+    } | {file: "models or teacher_file" for job in jobs for file in job.files}
     return [f"{key}: there is no {path}" for path, key in paths.items() if not path.exists()]
 
 
@@ -36,8 +37,8 @@ def vet(
     mistakes: dict[str, str] = {}  # the first job that has each
     dropped: dict[str, str] = {}
     planner = _Planner(jobs, dataset, split)
-    if any(job.kind == "system" for job in waiting):
-        planner.check_clips()
+    if first := next((job for job in waiting if job.kind == "system"), None):
+        planner.survey(first)
     for job in waiting:
         try:
             if job.kind == "system":
@@ -58,21 +59,22 @@ def vet(
 class _Planner:
     def __init__(self, jobs: Sequence[Job], dataset: Dataset, split: Split) -> None:
         self._jobs, self._dataset, self._split = {job.name: job for job in jobs}, dataset, split
-        self._seconds: float | None = None
+        self._surveys: dict[str, Survey] = {}
         self._subsets: set[Path] = set()
         self._plans: dict[str, Plan] = {}  # by their options, since seeds share one
 
-    def check_clips(self) -> float:
-        """Name the unusable clips, and give the length of the others in seconds."""
-        if self._seconds is None:
-            split = self._split
-            self._seconds = typical_seconds(
-                check_audio([*split.train, *split.validation, *split.spare, *split.test])[: len(split.train)]
-            )
-        return self._seconds
+    def survey(self, job: Job) -> "Survey":
+        """It names the unusable clips. Only where they are .npy files does it depend on the job."""
+        from lowasc.training.survey import Survey
+
+        features = job.options["features"] if self._split.train[0].holds_features else None
+        if repr(features) not in self._surveys:
+            self._surveys[repr(features)] = Survey.of(self._split, features)
+        return self._surveys[repr(features)]
 
     def plan(self, job: Job) -> "Plan":
         from lowasc.training import plan_training
+        from lowasc.training.choosing import likely_presets
         from lowasc.training.workflow import of_device
 
         options = job.options
@@ -81,18 +83,26 @@ class _Planner:
         if (subset := options["subset"]) and subset not in self._subsets:
             split_dataset(self._dataset, **{name: options[name] for name in SPLIT_OPTIONS})
             self._subsets.add(subset)
+        if options["model"] is None and options.get("start_from"):
+            return self.plan(self._origin(job))
         key = repr([options[name] for name in ("model", "board", *_PLANNED)])
         if key not in self._plans:
             self._plans[key] = plan_training(
-                options["model"],
+                options["model"] or likely_presets(self.survey(job))[0],
                 classes=len(self._dataset.classes),
-                clip_seconds=self.check_clips(),
+                survey=self.survey(job),
                 board=board_of(options),
                 **{name: options[name] for name in _PLANNED},
             )
         if options["teacher"]:
             self._plans[key].check_teachable()
         return self._plans[key]
+
+    def _origin(self, job: Job) -> Job:
+        origin = self._jobs[job.options["start_from"]]
+        if origin.kind != "system":
+            raise InputError(f"it cannot start from the fusion {origin.name}")
+        return origin
 
     def check_export(self, job: Job) -> None:
         precision = self.shipped_precision(job.needs[0], job.options["precision"])

@@ -74,7 +74,7 @@ class _Convolution(_Dense):
         )
 
 
-_LAYERS = {"FULLY_CONNECTED": _Dense, "CONV_2D": _Convolution, "DEPTHWISE_CONV_2D": _Convolution}
+LAYERS = {"FULLY_CONNECTED": _Dense, "CONV_2D": _Convolution, "DEPTHWISE_CONV_2D": _Convolution}
 
 
 class FileNetwork(nn.Module):
@@ -84,7 +84,7 @@ class FileNetwork(nn.Module):
         super().__init__()
         if len(graph.inputs) > 1:
             raise InputError("has several front ends, and the organisers' interface passes one tensor")
-        if unknown := {operator.name for operator in graph.operators} - {*_LAYERS, *FUNCTIONS, *WITH_OPTIONS}:
+        if unknown := {operator.name for operator in graph.operators} - {*LAYERS, *FUNCTIONS, *WITH_OPTIONS}:
             raise InputError(f"has operators that the inference package lacks: {listed(sorted(unknown))}")
         self.graph, self.parts = graph, nn.ModuleDict()
         self._constants = {index: tensor for index, tensor in enumerate(graph.tensors) if tensor.data is not None}
@@ -95,11 +95,11 @@ class FileNetwork(nn.Module):
                 self._constants[operator.outputs[0]] = self._constants[inputs[0]]
                 continue
             self._steps.append((operator, inputs))
-            if operator.name in _LAYERS:
-                layer = _LAYERS[operator.name](*(self._constants[index] for index in inputs[1:]))
+            if operator.name in LAYERS:
+                layer = LAYERS[operator.name](*(self._constants[index] for index in inputs[1:]))
                 layer.options = operator.options  # type: ignore[assignment]
                 self.parts[str(inputs[1:])] = layer
-            for index in inputs[: 1 if operator.name in _LAYERS else None]:
+            for index in inputs[: 1 if operator.name in LAYERS else None]:
                 if (tensor := self._constants.get(index)) and (tensor.dtype.kind == "f" or tensor.scales.size):
                     self.parts[str(index)] = _Constant(tensor)
 
@@ -110,7 +110,7 @@ class FileNetwork(nn.Module):
         tensors, first = self.graph.tensors, self.graph.inputs[0]
         values = {first: _on_its_grid(example, tensors[first])}
         for operator, inputs in self._steps:
-            if operator.name in _LAYERS:
+            if operator.name in LAYERS:
                 layer, source = self.parts[str(inputs[1:])], self._operand(inputs[0], values)
                 convolves = isinstance(layer, _Convolution)
                 results = layer(source.permute(0, 3, 1, 2)).permute(0, 2, 3, 1) if convolves else layer(source)

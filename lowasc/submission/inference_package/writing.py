@@ -20,6 +20,7 @@ from lowasc.inference import predict
 from lowasc.io import tables
 from lowasc.submission.forms import GENERAL_MODEL
 from lowasc.submission.inference_package.interface import DeviceModel
+from lowasc.submission.inference_package.network import LAYERS
 from lowasc.submission.shipping import Shipped
 
 _CHECKED_CLIPS = 16
@@ -109,6 +110,12 @@ def _check(model: Shipped, clips: Sequence[Clip]) -> None:
         module = DeviceModel(model.files[0])
     except InputError as error:
         raise InputError(f"{model.model.name}: {error}") from None
+    # The organisers' counter charges a MAC for each use of a bias too.
+    graph = module.network.graph
+    layers = (operator for operator in graph.operators if operator.name in LAYERS and min(operator.inputs) >= 0)
+    biases = sum(graph.tensors[layer.outputs[0]].size for layer in layers if len(layer.inputs) > 2)
+    if (limit := model.verdict.limit_macs) and (macs := (model.macs or 0) + biases) > limit:
+        raise CheckError(f"{model.model.name}: the organisers' counter would find {macs:,} MACs, and allows {limit:,}")
     with torch.no_grad():
         ours = torch.cat([module(module.features(clip.path)) for clip in clips]).softmax(1).numpy()
     theirs = predict(model.files[0], *clips).aligned([clip.name for clip in clips], SCENES).probabilities

@@ -165,6 +165,19 @@ def test_lists_of_settings_are_axes_of_the_grid(recipe):
     assert [job.name for job in jobs] == ["cnn2d_7", "cnn2d_7-mixup=0"]
 
 
+def test_a_model_and_its_teachers_may_be_files_beside_the_recipe(recipe, tmp_path):
+    text = """[[systems]]
+        models = "Net.py:Net:width=2"
+        teacher = "chosen"
+        teacher_file = ["Big.onnx:sample_rate=32000", "Teach.py:hear", "out.csv"]
+        [[systems]]"""
+    chosen, pupil = jobs_of(read_recipe(recipe(text)))
+    assert (chosen.options["model"], pupil.needs) == (None, ("chosen",))
+    assert pupil.options["model"] == f"{tmp_path}/Net.py:Net:width=2"
+    assert pupil.options["teacher"][1:3] == [f"{tmp_path}/Big.onnx:sample_rate=32000", f"{tmp_path}/Teach.py:hear"]
+    assert [file.name for file in pupil.files] == ["Net.py", "Big.onnx", "Teach.py", "out.csv"]
+
+
 def test_a_groups_file_lies_beside_the_recipe_and_an_edit_trains_again(recipe, tiny_scenes, tmp_path):
     first, *others = load_dataset(tiny_scenes).classes
     path = recipe('[[systems]]\nmodels = "fcnn:width=4,groups=My Groups.csv"\nepochs = 1\nrules = "none"')
