@@ -47,7 +47,7 @@ def _arithmetic(site: Site) -> None:
     if name in ("ADD", "SUB", "SQUARED_DIFFERENCE"):
         return _quantised_sum(site, first.scale, second.scale, target.scale)
     if name == "DIV":
-        factor = Rescale.by(np.float32(first.scale) / (np.float32(second.scale) * np.float32(target.scale)))
+        factor = Rescale.by(first.scale / (second.scale * target.scale))
         return _add_map(site, apply("quotient", a, b, int(factor.multipliers), int(factor.shifts)) + target.zero_point)
     factor = Rescale.by(first.scale * second.scale / target.scale)
     product = rescaled(a * b, factor)

@@ -152,7 +152,7 @@ def _inverse_root(site: Site) -> None:
     site.check_types(source, target)
     if not (source.scale and target.scale):
         return _add_map(site, 1.0 / apply("float_sqrt", A))
-    factor = Rescale.by(2**-20 / float(np.sqrt(np.float32(source.scale)) * np.float32(target.scale)))
+    factor = Rescale.by(2**-20 / (math.sqrt(source.scale) * target.scale))
     level, highest = A - source.zero_point, int(type_limits(target.dtype)[1])
     formula = select(level > 0, rescaled(apply("fine_inverse_root", level), factor) + target.zero_point, highest)
     if source.dtype == np.int8:
@@ -165,7 +165,7 @@ def _magnitude(site: Site) -> None:
     site.check_types(source, target)
     if not (source.scale and target.scale):
         return _add_map(site, _MAGNITUDE)
-    level, factor = A - source.zero_point, Rescale.by(np.float32(source.scale) / np.float32(target.scale))
+    level, factor = A - source.zero_point, Rescale.by(source.scale / target.scale)
     if source.dtype == np.int8:
         return _add_table(site, factor(abs(_levels(source))) + target.zero_point)
     _add_map(site, rescaled(select(level < 0, -level, level), factor) + target.zero_point)
