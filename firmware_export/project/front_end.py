@@ -182,7 +182,7 @@ class FrontEndCode:
             analysers=self._analysers,
             shared=self._shared,
             libraries=libraries,
-            curves=integer_curves() if "integer_mel.h" in libraries else {},
+            curves=integer_curves(libraries),
             gain=10 ** (self.gain_db / 20),
             endless=self.endless,
             wide=self._wide,

@@ -37,3 +37,10 @@ ALWAYS_INLINE uint64_t add_weighted(uint64_t sum, uint32_t value, uint16_t weigh
     return sum + (uint64_t)value * weight;
 #endif
 }
+
+/* A curve at `place`, which has 16 bits of fraction. So has the result. */
+ALWAYS_INLINE uint32_t interpolated(const uint16_t *curve, uint32_t place)
+{
+    const uint16_t *const point = curve + (place >> 16);
+    return ((uint32_t)point[0] << 16) + (uint32_t)(point[1] - point[0]) * (place & 0xFFFF);
+}

@@ -53,13 +53,6 @@ NEVER_INLINE uint32_t block_shift(const mel_sample *samples, uint32_t count, uin
     return needed > bits ? needed - bits : 0;
 }
 
-/* A curve at `place`, which has 16 bits of fraction. So has the result. */
-ALWAYS_INLINE uint32_t interpolated(const uint16_t *curve, uint32_t place)
-{
-    const uint16_t *const point = curve + (place >> 16);
-    return ((uint32_t)point[0] << 16) + (uint32_t)(point[1] - point[0]) * (place & 0xFFFF);
-}
-
 /* A bin's magnitude. Its power would not fit 32 bits, so the filters square it where they need to. */
 ALWAYS_INLINE part bin_of(part real, part imaginary, bool rooted)
 {

@@ -1,6 +1,7 @@
 """Log-mel and MFCC front ends, in floats or in integers, from the same tables."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -74,13 +75,12 @@ def with_scaling(
     return replace(analyser, constants={**analyser.constants, **scaling}, numbers={**analyser.numbers, "shift": shift})
 
 
-def integer_curves() -> dict[str, np.ndarray]:
-    """The functions that integer_mel.h interpolates."""
-    curves = {
-        "root_curve": np.sqrt(np.arange(257) * 2.0**23),
-        "log_curve": 2**15 * np.log2(1 + np.arange(129) / 128),
-        "sum_curve": 2**15 * np.log2(1 + 2 ** -(np.arange(257) / 16)),
-    }
+def integer_curves(libraries: Collection[str]) -> dict[str, np.ndarray]:
+    """The functions that these files interpolate."""
+    curves = {"root_curve": np.sqrt(np.arange(257) * 2.0**23)} if "bits.h" in libraries else {}
+    if "integer_mel.h" in libraries:
+        curves["log_curve"] = 2**15 * np.log2(1 + np.arange(129) / 128)
+        curves["sum_curve"] = 2**15 * np.log2(1 + 2 ** -(np.arange(257) / 16))
     return {name: np.rint(curve).astype(np.uint16) for name, curve in curves.items()}
 
 

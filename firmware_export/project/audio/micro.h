@@ -1,37 +1,5 @@
 /* The steps of TFLite Micro's micro front end, each rounded as the original rounds it. firmware_export/metadata.py
- * describes them. A complex point is a word with its real part in the lower half; sums of parts wrap at 16 bits. */
-
-typedef struct {
-    int32_t real, imaginary;
-} micro_point;
-
-ALWAYS_INLINE micro_point point_of(int32_t real, int32_t imaginary)
-{
-    micro_point z;
-    z.real = real;
-    z.imaginary = imaginary;
-    return z;
-}
-
-ALWAYS_INLINE uint32_t packed(int32_t real, int32_t imaginary) { return (uint16_t)real | (uint32_t)imaginary << 16; }
-ALWAYS_INLINE micro_point unpacked(uint32_t word) { return point_of((int16_t)word, (int32_t)word >> 16); }
-ALWAYS_INLINE int32_t rounded(int32_t product) { return (product + 0x4000) >> 15; }
-
-ALWAYS_INLINE micro_point divided(uint32_t word, int32_t divisor)
-{
-    const micro_point z = unpacked(word);
-    return point_of(rounded(z.real * (32767 / divisor)), rounded(z.imaginary * (32767 / divisor)));
-}
-
-ALWAYS_INLINE micro_point rotated(micro_point z, const int16_t *root)
-{
-    return point_of(rounded(z.real * root[0] - z.imaginary * root[1]), rounded(z.real * root[1] + z.imaginary * root[0]));
-}
-
-ALWAYS_INLINE uint32_t energy(int32_t real, int32_t imaginary)
-{
-    return (uint32_t)((int16_t)real * (int16_t)real) + (uint32_t)((int16_t)imaginary * (int16_t)imaginary);
-}
+ * describes them. */
 
 /* Window `count` pairs of samples into their places among `size` points. Returns the shift that filled 16 bits. */
 NEVER_INLINE uint32_t micro_window(const int16_t *samples, const int16_t *window, const uint16_t *order, uint32_t count,
@@ -41,7 +9,7 @@ NEVER_INLINE uint32_t micro_window(const int16_t *samples, const int16_t *window
     for (; index < count; index++, samples += 2, window += 2) {
         const int32_t even = samples[0] * window[0] >> 12, odd = samples[1] * window[1] >> 12;
         any |= (uint32_t)(even < 0 ? -even : even) | (uint32_t)(odd < 0 ? -odd : odd);
-        points[order[index]] = packed(even, odd);
+        points[order[index]] = word_of(even, odd);
     }
     for (; index < size; index++) {
         points[order[index]] = 0;
@@ -57,78 +25,73 @@ NEVER_INLINE uint32_t micro_window(const int16_t *samples, const int16_t *window
     return boost;
 }
 
-/* Join four points, `span` apart. A null `root` stands for 1, which changes no quarter of a part. */
-ALWAYS_INLINE void micro_butterfly(uint32_t *point, uint32_t span, const int16_t *root, uint32_t step)
+/* Join four points, `span` apart, whose roots are `step` apart. Without `turn` they are 1, which changes nothing. */
+ALWAYS_INLINE void micro_butterfly(uint32_t *point, uint32_t span, const uint32_t *roots, uint32_t step, bool turn)
 {
-    const micro_point a = divided(point[0], 4);
-    const micro_point c = root ? rotated(divided(point[2 * span], 4), root + 2 * step) : divided(point[2 * span], 4);
-    const micro_point even_sum = point_of(a.real + c.real, a.imaginary + c.imaginary);
-    const micro_point even_difference = point_of(a.real - c.real, a.imaginary - c.imaginary);
-    const micro_point b = root ? rotated(divided(point[span], 4), root + step) : divided(point[span], 4);
-    const micro_point d = root ? rotated(divided(point[3 * span], 4), root + 3 * step) : divided(point[3 * span], 4);
-    const micro_point odd_sum = point_of(b.real + d.real, b.imaginary + d.imaginary);
-    const micro_point odd_difference = point_of(b.real - d.real, b.imaginary - d.imaginary);
-    point[0] = packed(even_sum.real + odd_sum.real, even_sum.imaginary + odd_sum.imaginary);
-    point[2 * span] = packed(even_sum.real - odd_sum.real, even_sum.imaginary - odd_sum.imaginary);
-    point[span] = packed(even_difference.real + odd_difference.imaginary, even_difference.imaginary - odd_difference.real);
-    point[3 * span] = packed(even_difference.real - odd_difference.imaginary, even_difference.imaginary + odd_difference.real);
+    micro_point c = divided(unpacked(point[2 * span]), 4);
+    c = turn ? rotated(c, roots[2 * step]) : c;
+    const micro_point a = divided(unpacked(point[0]), 4), even_sum = sum_of(a, c), even_difference = difference_of(a, c);
+    micro_point b = divided(unpacked(point[span]), 4);
+    b = turn ? rotated(b, roots[step]) : b;
+    micro_point d = divided(unpacked(point[3 * span]), 4);
+    d = turn ? rotated(d, roots[3 * step]) : d;
+    const micro_point odd_sum = sum_of(b, d), odd_difference = difference_of(b, d);
+    point[0] = packed(sum_of(even_sum, odd_sum));
+    point[2 * span] = packed(difference_of(even_sum, odd_sum));
+    point[span] = packed(minus_turned(even_difference, odd_difference));
+    point[3 * span] = packed(plus_turned(even_difference, odd_difference));
 }
 
-/* Transform `size` points in place. `roots` holds the parts of exp(-pi i k / size). */
-NEVER_INLINE void micro_transform(uint32_t *points, uint32_t size, const int16_t *roots)
+/* Join each two neighbouring points, where their number is not a power of four. */
+ALWAYS_INLINE void micro_first_pass(uint32_t *points, uint32_t size)
 {
-    uint32_t *const end = points + size;
-    uint32_t span = 1, step = size; /* from one point's root to the next one's, in parts */
-    if (size & 0xAAAAAAAAu) {
-        for (uint32_t *point = points; point < end; point += 2) {
-            const micro_point a = divided(point[0], 2), b = divided(point[1], 2);
-            point[0] = packed(a.real + b.real, a.imaginary + b.imaginary);
-            point[1] = packed(a.real - b.real, a.imaginary - b.imaginary);
-        }
-        span = 2, step /= 2;
+    for (uint32_t *const end = points + size; points < end; points += 2) {
+        const micro_point a = divided(unpacked(points[0]), 2), b = divided(unpacked(points[1]), 2);
+        points[0] = packed(sum_of(a, b));
+        points[1] = packed(difference_of(a, b));
     }
-    for (; span < size; span *= 4, step /= 4) {
-        for (uint32_t *group = points; group < end; group += 4 * span) {
-            micro_butterfly(group, span, NULL, 0);
-            for (uint32_t index = 1; index < span; index++) {
-                micro_butterfly(group + index, span, roots, index * step);
-            }
+}
+
+/* Join each four neighbouring transforms of `span` points. `roots` holds exp(-pi i k / size). */
+ALWAYS_INLINE void micro_pass(uint32_t *points, uint32_t size, uint32_t span, const uint32_t *roots)
+{
+    const uint32_t stride = size / span / 2;
+    for (uint32_t *const end = points + size; points < end; points += 3 * span) {
+        micro_butterfly(points++, span, roots, 0, false);
+        for (uint32_t step = stride; step < span * stride; step += stride) {
+            micro_butterfly(points++, span, roots, step, true);
         }
     }
 }
 
 /* Turn the transform of paired samples into the energies of bins 1 to `size`. */
-NEVER_INLINE void micro_energies(uint32_t *points, uint32_t size, const int16_t *roots)
+NEVER_INLINE void micro_energies(uint32_t *points, uint32_t size, const uint32_t *roots)
 {
-    const int16_t *root = roots + size + 2;
+    const uint32_t *root = roots + size / 2 + 1;
     points[0] = points[size] = 0;
-    for (uint32_t *low = points + 1, *high = points + size - 1; low <= high; low++, high--, root += 2) {
-        const micro_point a = divided(*low, 2), mirror = unpacked(*high);
-        const micro_point b = divided(packed(mirror.real, -mirror.imaginary), 2);
-        const micro_point even = unpacked(packed(a.real + b.real, a.imaginary + b.imaginary));
-        const micro_point turned = rotated(unpacked(packed(a.real - b.real, a.imaginary - b.imaginary)), root);
-        const micro_point odd = point_of((int16_t)turned.real, (int16_t)turned.imaginary);
-        *low = energy((even.real + odd.real) >> 1, (even.imaginary + odd.imaginary) >> 1);
-        *high = energy((even.real - odd.real) >> 1, (odd.imaginary - even.imaginary) >> 1);
+    for (uint32_t *low = points + 1, *high = points + size - 1; low <= high; low++, high--, root++) {
+        const micro_point a = divided(unpacked(*low), 2), b = divided(conjugate(unpacked(*high)), 2);
+        const micro_point even = sum_of(a, b), odd = wrapped(rotated(difference_of(a, b), *root)); /* halves never wrap */
+        *low = energy(half_sum(even, odd));
+        *high = energy(mixed(half_difference(even, odd), half_difference(odd, even)));
     }
 }
 
-/* The nearest whole root, by long division in two bits at a time. A value of 32 bits has a root of 16. */
+/* The nearest whole root, by steps from the curve's estimate. A value of 32 bits has a root of 16. */
 ALWAYS_INLINE uint32_t nearest_root(uint64_t value)
 {
     const uint32_t high = (uint32_t)(value >> 32), low = (uint32_t)value;
-    uint32_t root = 0, rest = 0;
-    for (uint32_t word = high, pairs = (bit_length(high) + 1) / 2, half = 0; half < 2; half++, word = low, pairs = 16) {
-        for (word = pairs ? word << (32 - 2 * pairs) : 0; pairs; pairs--, word <<= 2) {
-            rest = rest << 2 | word >> 30;
-            root <<= 1;
-            if (rest > 2 * root) {
-                rest -= 2 * root + 1;
-                root++;
-            }
-        }
+    const uint32_t pairs = (high ? 32 + bit_length(high) : bit_length(low)) / 2; /* the root has about so many bits */
+    const uint32_t top = pairs > 15 ? high << (62 - 2 * pairs) | low >> (2 * pairs - 30) : low << (30 - 2 * pairs);
+    int32_t root = (int32_t)(interpolated(root_curve, top >> 7) >> (31 - pairs));
+    int32_t rest = (int32_t)(low - (uint32_t)root * (uint32_t)root);
+    for (; rest > root; root++) {
+        rest -= 2 * root + 1;
     }
-    return root + (rest > root && (high || root < 0xFFFF));
+    for (; rest <= -root && root; root--) {
+        rest += 2 * root - 1;
+    }
+    return (uint32_t)root - (!high && root > 0xFFFF);
 }
 
 ALWAYS_INLINE uint32_t micro_level(const uint32_t *energies, const uint16_t *weights, uint32_t count)

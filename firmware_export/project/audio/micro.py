@@ -14,7 +14,7 @@ def micro(tables: MicroTables, port: Port, description: InputDescription) -> Ana
         **spans_and_weights(tables.filters, np.uint16),
         "window": np.pad(tables.window, (0, len(tables.window) % 2)).astype(np.int16),
         "order": _places(tables.fft_size // 2),
-        "roots": tables.roots.astype(np.int16),
+        "roots": tables.roots.astype("<i2").view("<u4"),
         "smoothing": tables.smoothing.astype(np.uint16),
         "log_curve": tables.log_curve.astype(np.int16),
     }
@@ -27,7 +27,8 @@ def micro(tables: MicroTables, port: Port, description: InputDescription) -> Ana
         "points": ("uint32", tables.fft_size // 2 + 1),
         "levels": ("int32", bands),
     }
-    analyser = Analyser(tables, "micro.c.j2", ("bits.h", "micro.h"), constants, own, shared, code_bytes=2200)
+    libraries = ("bits.h", "micro_points.h", "micro.h")
+    analyser = Analyser(tables, "micro.c.j2", libraries, constants, own, shared, code_bytes=4000)
     return with_scaling(analyser, port, description, tables.unit, 0.0)
 
 
