@@ -96,8 +96,8 @@ def _read_raven(path: Path, columns: Columns) -> Rows:
     names = [""] * len(sheet.cells["onset"]) if files is None else sheet.column(files)
     rows = Rows(path, [name.replace("\\", "/") for name in names], sheet.cells, sheet.origins, table.error)
     if files is None and within is not None:
-        begins, starts = rows.parse("onset", read_seconds), map(tables.parse_number, sheet.column(within))
-        if any(abs((begin or 0) - (start or 0)) > 0.01 for begin, start in zip(begins, starts, strict=True)):
+        pairs = zip(rows.parse("onset", read_seconds), map(tables.parse_number, sheet.column(within)), strict=True)
+        if any(abs((begin or 0) - (start or 0)) > 0.01 for begin, start in pairs):
             raise InputError(f"{path}: covers several files and names none; add the measurement `Begin File` in Raven")
     if within is None or files is None:
         if len(set(names)) > 1 and plain(table.header[files or 0]).startswith("begin"):

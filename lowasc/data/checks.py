@@ -36,8 +36,8 @@ def check_audio(clips: Sequence[Clip], *, note_lengths: bool = True, frame_secon
     durations = [float(result) for result in results]
     if note_lengths and durations and (odd := odd_lengths(clips, durations)):
         note(
-            f"note: most clips last {typical_seconds(durations):g} s, and {len(odd):,} far from that will be padded or "
-            f"cut: {listed(odd)}"
+            f"note: most clips last {typical_seconds(durations):g} s, and {len(odd):,} are far from that: "
+            f"{listed(odd, limit=3)}"
         )
     return durations
 

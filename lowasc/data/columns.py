@@ -39,6 +39,7 @@ _TIME_COLUMNS = {
 }
 _SECONDS_UNITS = ("", "s", "(s)", "[s]", "sec", "(sec)", "seconds", "(seconds)")
 _OTHER_UNIT = re.compile(r"(onset|offset|start|end)(time)?\W?(ms|msec|milliseconds|samples?|frames?|min|minutes)\W?")
+_NO_LABELS = re.compile(r"licen[cs]e|author|credit|url|source|note|comment|date|time|format", re.IGNORECASE)
 _FLAGS = {**dict.fromkeys(("true", "yes", "1"), True), **dict.fromkeys(("false", "no", "0"), False)}
 
 
@@ -67,7 +68,7 @@ def column_origin(name: str) -> str:
 
 
 class Sheet:
-    """Named columns of cells, and the roles that have been given to them. `origins` says which has which."""
+    """A table's columns, and the roles that have been given to them. `origins` says which has which."""
 
     def __init__(self, table: Table, columns: Columns, *, label_names: Sequence[str] = tables.LABEL_COLUMNS) -> None:
         self.table, self._columns, self._label_names = table, columns, label_names
@@ -104,6 +105,17 @@ class Sheet:
             if getattr(self._columns, role) is None:
                 choose()
 
+    def label_like(self) -> dict[str, set[str]]:
+        """The values of each column without a role in which a few words recur, by the column's name."""
+        header = self.table.header
+        free = [p for p, name in enumerate(header) if name and p not in self._taken and not _NO_LABELS.search(name)]
+        found = {header[p]: (set(cells) - NO_VALUE, len(cells)) for p, cells in self.table.columns(free).items()}
+        return {
+            name: values
+            for name, (values, rows) in found.items()
+            if 2 <= len(values) <= rows / 2 and any(tables.parse_number(value) is None for value in values)
+        }
+
     def _give(self, role: str, place: int) -> None:
         self.cells[role] = self.column(place)
         self._taken.add(place)
@@ -127,6 +139,8 @@ class Sheet:
         if not (places := self._free(self._label_names)):
             return
         first, *others = places
+        if second := self._free([self.table.header[first] + "2"]):
+            self._ask("label", "the columns {} give clips several labels, and a clip has one class", [first, *second])
         if plain(self.table.header[first]) not in ("scenelabel", "label"):
             if not all(_alike(self.column(first), self.column(place)) for place in others):
                 self._ask("label", "the columns {} could each hold the labels", places)

@@ -9,6 +9,7 @@ from lowasc.data.clips import Clip
 
 _FEWEST_DEVICES = 3  # with two, training would be left no other microphone to compare
 _LARGEST_SHARE = 1 / 3  # of the training clips, that the held-out device may take away
+_FEWEST_TO_JUDGE = 10  # validation clips of a device; fewer would not repay the loss to training
 _TOLERANCE = 1.5  # times its due, up to which a device is not thinned
 _FEWEST_CLIPS = 5  # of a class through a device, that thinning leaves
 
@@ -21,10 +22,12 @@ def device_to_hold_out(train: Sequence[Clip], validation: Sequence[Clip]) -> str
     if len(sizes) < _FEWEST_DEVICES or validated.keys() - sizes.keys():
         return None
     totals = Counter(clip.label for clip in train)
+    heard = Counter(clip.device for clip in validation)
     spare = [
         device
         for device in sorted(validated, reverse=True)
-        if sizes[device] <= _LARGEST_SHARE * len(train)
+        if heard[device] >= _FEWEST_TO_JUDGE
+        and sizes[device] <= _LARGEST_SHARE * len(train)
         and all(2 * counts[device, label] <= total for label, total in totals.items())
     ]
     # Sizes within a few percent count as equal, and then the last name wins: in the TAU sets, a simulated device.

@@ -14,7 +14,9 @@ from lowasc.io.tables import is_audio_name, is_clip_name
 from lowasc.progress import note
 
 _UNREADABLE_SUFFIXES = (".raw", ".pcm", ".gsm", ".vox", ".dss", ".ds2", ".m4p", ".ra", ".spx", ".wac", ".w4v", ".shn")
-_LIST_FOLDER = re.compile(r"meta|label|annot|truth|list|csv|setup|table|selection|split", re.IGNORECASE)
+_LIST_FOLDER = re.compile(
+    r"(meta(data)?|label|annotation|truth|list|csv|setup|table|selection|split)s?$", re.IGNORECASE
+)
 _SEARCHED_FILES = 20_000  # beyond some for each clip: a list may lie in a home folder
 
 
@@ -58,9 +60,12 @@ def is_list_folder(folder: Path) -> bool:
 
 
 def locate_clips(
-    path: Path, names: Sequence[str], labels: Sequence[str | None], folds: Sequence[int | None], splits: Sequence[str]
-) -> list[Path]:
-    """The path of each file that the list at `path` names. A sample of names tries the usual places first."""
+    path: Path, names: list[str], labels: Sequence[str | None], folds: Sequence[int | None], splits: Sequence[str]
+) -> tuple[list[str], list[Path]]:
+    """The names and paths of the files that the list at `path` names. A sample tries the usual places first.
+
+    A name gains its suffix, which tables of predictions will have, and any folders that tell its split.
+    """
     folder = path.absolute().parent
     above = folder.resolve().parent
     roots = [above, folder] if folder.name == "evaluation_setup" else [folder, above]
@@ -73,12 +78,21 @@ def locate_clips(
     sample = range(0, len(names), max(len(names) // 8, 1))
     for root, pattern in places:
         if any(_is_file(root / pattern.format(names[row], labels[row], folds[row])) for row in sample):
-            return list(map(root.joinpath, names if pattern == "{0}" else map(pattern.format, names, labels, folds)))
+            files = names if pattern == "{0}" else map(pattern.format, names, labels, folds)
+            return names, list(map(root.joinpath, files))
     for root in (folder, above) if is_list_folder(folder) else (folder,):
         found = _search(root, names, labels, splits)
         if 2 * found.count(None) <= len(found):
-            return [root / (file or name) for file, name in zip(found, names, strict=True)]
-    return list(map(roots[0].joinpath, names))
+            return list(map(_completed, names, found)), [root / (f or n) for f, n in zip(found, names, strict=True)]
+    return names, list(map(roots[0].joinpath, names))
+
+
+def _completed(name: str, file: str | None) -> str:
+    if file is None:
+        return name
+    if any(map(part_word, file.split("/")[:-1])):
+        return file
+    return name if is_clip_name(name) else name + file[file.rindex(".") :]
 
 
 def _search(root: Path, names: Sequence[str], labels: Sequence[str | None], splits: Sequence[str]) -> list[str | None]:

@@ -18,6 +18,7 @@ _SPEECH_COMMANDS_NOISE = "_background_noise_"
 _FOLD = re.compile(r"fold[ _-]?\d+", re.IGNORECASE)
 _SOURCE = re.compile(rf"(?:{'|'.join(SOURCES)}|rec|day|take)[ _-]?\d+|\d{{4}}-?[01]\d-?[0-3]\d", re.IGNORECASE)
 _PLAIN_FOLDERS = frozenset(("audio", "wav", "wavs", "clips", "data", "recordings"))
+_UNLABELLED = ("unlabelled", "unlabeled", "unsorted")
 _GROUPS_FOR_A_SPLIT = 3
 
 Trail = tuple[str, ...]
@@ -92,6 +93,11 @@ def with_path_columns(dataset: Dataset, columns: Columns) -> Dataset:
     return dataset
 
 
+def folder_column(dataset: Dataset) -> str:
+    """The level of folders from which `read_folders` took the labels."""
+    return f"folder{(_level_in(dataset.origins['label']) or 0) + 1}"
+
+
 class _Levels:
     """The levels of folders that are left to give classes and groups."""
 
@@ -117,6 +123,7 @@ class _Levels:
     def labelled(self) -> Dataset:
         dataset, (label, group) = self._dataset, self._choose()
         labels = {trail: rest[label][1] for trail, rest in self._trails.items() if len(rest) > label}
+        labels = {trail: name for trail, name in labels.items() if plain(name) not in _UNLABELLED}
         if not labels:
             return dataset
         level = min(rest[label][0] for rest in self._trails.values() if len(rest) > label)
@@ -158,7 +165,8 @@ class _Levels:
             second = f"folder{rests[0][1][0] + 1}"
             self._ask(
                 f"the classes may be {listed(sorted(inside), limit=3)} or {listed(sorted(inner), limit=3)}; give "
-                f"--label-column {first} or {second}, and name the other with --group-column if it is a source"
+                f"--label-column {first} or {second}, and name the other with --group-column if it is a source. "
+                "If they are a split, name them train and test"
             )
         return 0, 1 if min(map(len, inside.values())) >= _GROUPS_FOR_A_SPLIT else None
 
@@ -195,7 +203,9 @@ def _with_piece(dataset: Dataset, role: str, column: str) -> Dataset:
         parts = parts_named(names)
         folds = {} if parts else {name: fold_number(name) for name in names}
         if None in folds.values():
-            raise InputError(f"{dataset.source}: {listed(names)} are neither train, validation and test, nor folds")
+            raise InputError(
+                f"{dataset.source}: {listed(names)} are neither folds nor named train, validation and test"
+            )
         clips = [
             replace(clip, split=parts.get(piece or ""), fold=clip.fold if parts else folds.get(piece or ""))
             for clip, piece in pairs

@@ -7,20 +7,20 @@ from pathlib import Path
 
 from lowasc.data import edge_impulse
 from lowasc.data.annotations import annotation_kind, by_stem, read_annotations
-from lowasc.data.clips import Clip, Dataset, Part, clip_in, dataset_of
+from lowasc.data.candidates import holds_lists, refuse_rival_labels, table_of, tables_of_labels
+from lowasc.data.clips import Clip, Dataset, clip_in
 from lowasc.data.columns import PATH_COLUMN, ROLES, Columns
-from lowasc.data.files import clip_names, folders_in, is_list_folder, tables_in, walk
+from lowasc.data.files import clip_names, folders_in, tables_in, walk
 from lowasc.data.folders import read_folders, with_path_columns, with_split_folders
-from lowasc.data.labels import with_one_spelling
+from lowasc.data.joining import joined, named_apart, overlaid
 from lowasc.data.lists import is_written_list, read_list
 from lowasc.data.parts import part_word
 from lowasc.data.rows import clips_in
-from lowasc.data.split_lists import META_NAMES, SETUP, merged, read_split_lists
+from lowasc.data.split_lists import SETUP, read_split_lists
 from lowasc.data.split_lists import subset_lists as subset_lists
 from lowasc.errors import InputError, listed
 from lowasc.io import tables
 from lowasc.io.tables import is_clip_name, is_features_name
-from lowasc.matching import match_clips, repeated
 from lowasc.progress import note
 
 
@@ -80,14 +80,14 @@ def find_clips(sources: str | Path | Iterable[str | Path]) -> tuple[Clip, ...]:
             clips.extend(read_list(source).clips)
         else:
             clips.append(clip_in(source.parent, source.name))
-    return _named_apart(clips)
+    return named_apart(clips)
 
 
 def read_source(path: Path, columns: Columns, *, locate: bool = True) -> Dataset:
     """The data set, which may have no labels."""
     dataset = _read(path, columns, locate=locate)
     if not (path.is_file() and is_written_list(path)):
-        dataset = with_split_folders(replace(dataset, clips=_named_apart(dataset.clips, dataset.source)), columns)
+        dataset = with_split_folders(replace(dataset, clips=named_apart(dataset.clips, dataset.source)), columns)
     return with_path_columns(dataset, columns)
 
 
@@ -106,9 +106,9 @@ def _read(path: Path, columns: Columns, *, locate: bool) -> Dataset:
     if listed_clips and (listed_clips.classes or (path / SETUP).is_dir() or _is_path_column(columns.label)):
         return listed_clips
     folders = folders_in(path)
-    inside = [folder for folder in folders if _holds_lists(folder, columns)]
+    inside = [folder for folder in folders if holds_lists(folder, columns)]
     if len(inside) > 1 and all(part_word(folder.name) for folder in inside):
-        return _joined(path, [_read(folder, columns, locate=True) for folder in inside])
+        return joined(path, [_read(folder, columns, locate=True) for folder in inside])
     if len(inside) > 1:
         inside = [folder for folder in inside if not folder.name.endswith("-evaluation")] or inside
     if len(inside) > 1:
@@ -135,44 +135,13 @@ def _read_lists(folder: Path, columns: Columns, *, locate: bool) -> Dataset | No
     split = read_split_lists(folder, columns, locate=locate)
     if split and (split.classes or (folder / SETUP).is_dir()):
         return split
-    files = _tables_of_labels(folder, columns)
+    files = tables_of_labels(folder, columns)
     if len(files) > 1:
         raise InputError(f"{folder}: holds several tables of labels; give one of {listed(files)}")
     if not files:
         return split
     table = replace(read_list(files[0], columns, locate=locate or bool(split)), source=folder)
-    return _overlaid(table, split) if split else table
-
-
-def _tables_of_labels(folder: Path, columns: Columns) -> list[Path]:
-    files = [file for inner in ("", *META_NAMES) for file in tables_in(folder / inner)]
-    return [f for f in files if f.stem.lower() in META_NAMES] or [f for f in files if _may_hold_labels(f, columns)]
-
-
-def _may_hold_labels(file: Path, columns: Columns) -> bool:
-    if annotation_kind(file):
-        return False
-    try:
-        table = tables.read_table(file)
-    except InputError:
-        with file.open("rb") as stream:  # a faulty table that names audio is chosen, so that its fault gets named
-            start = stream.read(4096).replace(b"\0", b"").lower()
-        return file.suffix.lower() != ".txt" and any(suffix.encode() in start for suffix in tables.CLIP_SUFFIXES)
-    if not table.header:
-        return (table.width == 2 or (table.width > 2 and bool(columns.label))) and table.first_line == 1
-    if table.find([name for role in ROLES if (name := columns.named(role))]) is not None:
-        return True
-    # An output table has labels too, and a number for each of them.
-    label = table.find(tables.LABEL_COLUMNS)
-    return label is not None and next(table.blocks(), [[""]] * table.width)[label][0] not in table.header
-
-
-def _holds_lists(folder: Path, columns: Columns) -> bool:
-    if any((folder / name).is_dir() for name in (SETUP, *META_NAMES)) or (folder / edge_impulse.LIST_NAME).is_file():
-        return True
-    if is_list_folder(folder) or part_word(folder.name):
-        return any(_may_hold_labels(file, columns) for file in tables_in(folder)[:20])
-    return any(file.stem.lower() in META_NAMES for file in tables_in(folder))
+    return overlaid(table, split) if split else table
 
 
 def _read_files(folder: Path, columns: Columns, unlabelled: Dataset | None) -> Dataset:
@@ -189,53 +158,26 @@ def _read_files(folder: Path, columns: Columns, unlabelled: Dataset | None) -> D
     texts = [folder / name for name in sorted(files) if name.lower().endswith(tables.TABLE_SUFFIXES)]
     if annotations := list(filter(annotation_kind, texts)):
         return _read_annotated(folder, names, annotations, columns)
-    others = [table for file in tables_in(folder) if not unlabelled and (table := _table_of(names, file, columns))]
-    lists = unlabelled or (others[0] if len(others) == 1 else None)
     dataset = read_folders(folder, names, columns)
+    found = [table for file in tables_in(folder) if (table := table_of(names, file))]
+    for table in found if columns.must_settle("label") else ():
+        refuse_rival_labels(table, dataset, columns)
+    others = [read_list(table.path, columns) for table in found if not unlabelled]
+    others = [other for other in others if other.origins.keys() & {"group", "split", "fold"}]
+    lists = unlabelled or (others[0] if len(others) == 1 else None)
     if not dataset.classes and not columns.label:
         raise InputError(
             f"{folder}: holds audio files but no labels. Put them in a folder for each class, or list them in a table "
             "with the columns `filename` and `label`; or give --label-column with another column of a table, or with "
             "name1, name2... for a piece of the files' names"
         )
-    return _overlaid(dataset, lists) if lists else dataset
-
-
-def _table_of(names: Sequence[str], file: Path, columns: Columns) -> Dataset | None:
-    """A table without labels, if it gives groups, splits or folds of these clips."""
-    try:
-        table = tables.read_table(file)
-    except InputError:
-        return None
-    first = [cell.strip() for cell in next(table.blocks(), [[]] * table.width)[table.file_column]]
-    if not table.header or all(place is None for place in match_clips(first, names)):
-        return None
-    dataset = read_list(file, columns)
-    return dataset if dataset.origins.keys() & {"group", "split", "fold"} else None
-
-
-def _overlaid(dataset: Dataset, lists: Dataset) -> Dataset:
-    """Give clips the splits, folds and groups of unlabelled lists. If those name no training clips, the rest are."""
-    places = match_clips([clip.name for clip in dataset.clips], [clip.name for clip in lists.clips])
-    parts = {clip.split for clip in lists.clips}
-    rest: Part | None = "train" if None not in parts and "train" not in parts else None
-    has_groups, clips = "group" in lists.origins, []
-    for clip, place in zip(dataset.clips, places, strict=True):
-        if place is None:
-            clips.append(replace(clip, split=clip.split or rest))
-            continue
-        row = lists.clips[place]
-        group, fold = row.group if has_groups else clip.group, clip.fold if row.fold is None else row.fold
-        clips.append(
-            replace(clip, group=group, fold=fold, split=row.split or clip.split, device=row.device or clip.device)
-        )
-    return dataset_of(clips, dataset.source, {**dataset.origins, **lists.origins})
+    return overlaid(dataset, lists) if lists else dataset
 
 
 def _read_annotated(folder: Path, names: Sequence[str], files: Sequence[Path], columns: Columns) -> Dataset:
     recordings = by_stem(folder, names)
     found = [read_annotations(file, columns, recordings) for file in files]
-    dataset = _joined(folder, [clips_in(rows, columns, locate=True) for rows in found if rows])
+    dataset = joined(folder, [clips_in(rows, columns, locate=True) for rows in found if rows])
     annotated = {clip.name.partition("#t=")[0] for clip in dataset.clips}
     if bare := [name for name in names if name not in annotated]:
         if len(bare) > len(annotated) and len({name.rpartition("/")[0] for name in bare}) > 1:
@@ -248,33 +190,3 @@ def _read_annotated(folder: Path, names: Sequence[str], files: Sequence[Path], c
                 return read_folders(folder, names, columns)
         note(f"note: {folder}: left out {len(bare):,} recordings that have no annotations: {listed(bare, limit=3)}")
     return dataset
-
-
-def _joined(folder: Path, pieces: Sequence[Dataset]) -> Dataset:
-    """Data sets inside `folder` as one, with each clip named by its path."""
-    clips: dict[str, Clip] = {}
-    origins: dict[str, str] = {}
-    for piece in pieces:
-        for clip in (_named_by_path(clip, folder) for clip in piece.clips):
-            clips[clip.name] = merged((clips[clip.name],), (clip,), piece.source)[0] if clip.name in clips else clip
-        origins = {**piece.origins, **origins}
-    return dataset_of(with_one_spelling(tuple(clips.values()), folder), folder, origins)
-
-
-def _named_apart(clips: Sequence[Clip], folder: Path | None = None) -> tuple[Clip, ...]:
-    """Each clip once. Different files of one name are named by their paths."""
-    if clashes := set(repeated([clip.name for clip in clips])):
-        distinct: dict[object, Clip] = {}
-        for clip in clips:
-            distinct.setdefault((clip.path.resolve(), clip.name) if clip.name in clashes else clip.name, clip)
-        clashes = set(repeated([clip.name for clip in distinct.values()]))
-        clips = [_named_by_path(clip, folder) if clip.name in clashes else clip for clip in distinct.values()]
-    return tuple(clips)
-
-
-def _named_by_path(clip: Clip, folder: Path | None) -> Clip:
-    file, mark, times = clip.name.partition("#t=")
-    root = folder and (folder if folder.is_dir() else folder.parent).absolute()
-    inside = root and clip.path.absolute().is_relative_to(root)
-    name = (clip.path.absolute().relative_to(root) if root and inside else clip.path).as_posix()
-    return replace(clip, name=name + mark + times, group=name if clip.group == file else clip.group)

@@ -3,7 +3,7 @@
 import gc
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -20,6 +20,7 @@ from lowasc.io.outputs import output_file
 from lowasc.io.tables import Table
 
 WRITTEN_COLUMNS = ["filename", "scene_label", "group", "device", "fold", "split"]
+_ID_COLUMNS = ("id", "file_id", "clip_id", "audio_id", "item_id", "name")
 _FRAGMENT = re.compile(r"(.+)#t=([\d.e+-]+),([\d.e+-]+)", re.DOTALL)
 
 
@@ -79,8 +80,19 @@ def is_written_list(path: Path) -> bool:
     return tables.first_rows(path, 1) == [WRITTEN_COLUMNS]
 
 
+def open_list(path: Path) -> Table:
+    """The table. Where no column names files, one such as `id` may name them without their suffix."""
+    try:
+        return tables.read_table(path)
+    except InputError:
+        with suppress(InputError):
+            if (table := tables.read_table(path, key_columns=_ID_COLUMNS)).header:
+                return table
+        raise
+
+
 def _read_rows(path: Path, columns: Columns) -> Rows:
-    table = tables.read_table(path)
+    table = open_list(path)
     table, columns = (table, columns) if table.header else _with_header(table, columns)
     sheet = Sheet(table, columns)
     names = [name.replace("\\", "/") for name in sheet.column(table.file_column)]

@@ -57,9 +57,7 @@ def clips_in(rows: Rows, columns: Columns, *, splits: Mapping[str, Part] | Part 
     if locate or not is_clip_name(names[0]):
         split_words = rows.cells.get("split") or [""] * len(names)
         hints = [rows.path.stem] * len(names) if splits else split_words
-        paths = locate_clips(rows.path, names, labels, folds, hints)
-        if not is_clip_name(names[0]):  # listed without a suffix, which tables of predictions will have
-            names = [n + p.suffix * (p.stem == n.rpartition("/")[2]) for n, p in zip(names, paths, strict=True)]
+        names, paths = locate_clips(rows.path, names, labels, folds, hints)
     else:
         paths = [rows.path] * len(names)
     facts = list(map(facts_in_name, names))

@@ -8,11 +8,12 @@ from pathlib import Path
 from lowasc.data.clips import Clip, Dataset, Part, dataset_of, is_tau_name
 from lowasc.data.columns import Columns
 from lowasc.data.files import folders_in, tables_in
+from lowasc.data.joining import merged
 from lowasc.data.labels import with_one_spelling
 from lowasc.data.lists import read_list, read_pairs
 from lowasc.data.parts import part_word, parts_named
 from lowasc.errors import InputError, listed
-from lowasc.matching import class_key, match_clips
+from lowasc.matching import match_clips
 
 META_NAMES = ("meta", "metadata")
 SETUP = "evaluation_setup"
@@ -54,25 +55,6 @@ def read_split_lists(folder: Path, columns: Columns, *, locate: bool) -> Dataset
     if len(lists) == 1 and lists[0][0] != "train" and not meta and files[0].parent == folder and "label" in origins:
         return None  # the only table of labels, whatever its name
     return dataset_of(_labelled_by_name(with_one_spelling(clips, folder)), folder, origins)
-
-
-def merged(known: tuple[Clip, ...], more: tuple[Clip, ...], source: Path) -> tuple[Clip, ...]:
-    """Both lists' clips. Those that both name take the label and split that either gives."""
-    clips = list(known)
-    for clip, place in zip(more, match_clips([c.name for c in more], [c.name for c in known]), strict=True):
-        if place is None or (known[place].path != clip.path and known[place].path.is_file() and clip.path.is_file()):
-            clips.append(clip)
-            continue
-        earlier = known[place]
-        if earlier.split and clip.split and earlier.split != clip.split:
-            raise InputError(
-                f"{source}: lists {clip.name} for {clip.split}, and another list has it for {earlier.split}"
-            )
-        if earlier.label and clip.label and class_key(earlier.label) != class_key(clip.label):
-            raise InputError(f"{source}: labels {clip.name} {clip.label!r}, and another list says {earlier.label!r}")
-        if not (earlier.split and earlier.label):
-            clips[place] = replace(earlier, split=earlier.split or clip.split, label=earlier.label or clip.label)
-    return tuple(clips)
 
 
 def _word(file: Path) -> str:

@@ -43,7 +43,8 @@ def split_dataset(
         raise InputError("--fold keeps a fold for testing and --all-data keeps nothing; give one of them")
     if len(dataset.classes) < 2:
         raise InputError(
-            f"{dataset.source}: a classifier needs two classes, and this has only {listed(dataset.classes)}"
+            f"{dataset.source}: a classifier needs two classes, and this has only {listed(dataset.classes)}; "
+            "--label-column says where the labels are"
         )
     labelled = with_copies_together([clip for clip in dataset.clips if clip.label is not None], dataset.source, copies)
     _note_left_out(dataset, [clip for clip in dataset.clips if clip.label is None], "have no label")

@@ -87,9 +87,9 @@ def listen(
     model: "Model | Listener", clips: Sequence[Clip], rules: EventRules, *, hop: float | None = None
 ) -> list[Timeline]:
     """Each clip's decisions, after the level gate. A firmware project decides as often as it was generated to."""
-    rate = None
+    rate, asked = None, hop or rules.decision_seconds or DECISION_SECONDS
     if not callable(model):
-        hop = hop or rules.decision_seconds or DECISION_SECONDS
+        hop = asked
         with open_predictor(model) as predictor:
             rules.options.check(predictor.classes, hop)
             rate = predictor.front_ends[0].sample_rate
@@ -105,11 +105,11 @@ def listen(
         if rules.gate_db is not None:
             level = int(_FULL_SCALE * 10 ** (rules.gate_db / 20))
             probabilities = probabilities * (_peaks(clip.path, times, rate) > level)[:, np.newaxis]
-        period = hop or float(
-            times[1, 0] - times[0, 0] if len(times) > 1 else rules.decision_seconds or DECISION_SECONDS
-        )
-        timelines.append(Timeline(clip.name.rsplit("#t=", 1)[0], table.classes, period, times, probabilities))
-    return timelines
+        timelines.append(Timeline(clip.name.rsplit("#t=", 1)[0], table.classes, asked, times, probabilities))
+    # The model may have rounded the hop to its stride. A clip's last window may start early, to end where it does.
+    starts = max((timeline.times[:-1, 0] for timeline in timelines), key=len)
+    period = float(starts[-1] - starts[0]) / (len(starts) - 1) if len(starts) > 1 else asked
+    return [replace(timeline, period=period) for timeline in timelines]
 
 
 def _peaks(path: Path, times: np.ndarray, rate: int | None) -> np.ndarray:

@@ -55,6 +55,7 @@ def splits_of(dataset):
         (["train/{c}/{n}.wav", "test/{n}.wav"], {"train": 8}),
         (["training/{c}.a{n}.wav", "testing/{c}.b{n}.wav"], {"train": 8, "test": 8}),
         (["fold1/{c}/{n}.wav", "fold2/{c}/{n}.wav"], {None: 16}),
+        (["{c}/{n}.wav", "Unlabeled/{n}.wav"], {None: 8}),
         (["speaker_{n}/{c}/1.wav"], {None: 8}),
     ],
 )
@@ -121,6 +122,7 @@ def test_sources_are_groups(table, name):
     ("columns", "option", "value"),
     [
         ({"species": pet, "category": lambda n: n % 3}, "label", "species"),
+        ({"label": pet, "label_2": lambda n: "rain" * (n == 3)}, "label", "label"),
         ({"animal": pet}, "label", "animal"),
         ({"label": pet, "speaker": lambda n: n // 4, "site": lambda n: n % 3}, "group", "speaker"),
         ({"label": pet, "collar_id": lambda n: n // 4}, "group", "collar_id"),
@@ -158,7 +160,7 @@ def test_a_table_beside_its_audio_finds_files_listed_without_folder_or_suffix(tr
     folder = tree("set.dev_audio/{c}{n}.wav")
     write("set.ground_truth/dev.csv", "fname,labels,split\ncat0,cat,train\ndog0,dog,val\n")
     found = [(clip.name, clip.split, clip.path.is_file()) for clip in load_dataset(folder).clips]
-    assert found == [("cat0.wav", "train", True), ("dog0.wav", "validation", True)]
+    assert found == [("set.dev_audio/cat0.wav", "train", True), ("set.dev_audio/dog0.wav", "validation", True)]
 
 
 @pytest.mark.parametrize("lists", ["{}.csv", "{}/metadata.csv"])
@@ -174,6 +176,25 @@ def test_a_table_without_labels_adds_its_groups_to_class_folders(tree, write):
     folder = tree("{c}/{n}.wav")
     write("who.csv", "file,subject\n" + "".join(f"{c}/{n}.wav,s{n}\n" for c in PETS for n in range(4)))
     assert {clip.group for clip in load_dataset(folder).clips} == {"s0", "s1", "s2", "s3"}
+
+
+def test_a_table_with_an_unknown_column_of_labels_is_not_passed_over_for_folders(tree, write):
+    folder = tree("monday/{c}{n}.wav", "friday/late {c}{n}.wav")
+    write(
+        "notes.csv",
+        "file,animal\n" + "".join(f"{t}{c}{n}.wav,{c}\n" for t, c, n in product(("", "late "), PETS, range(4))),
+    )
+    with pytest.raises(InputError, match=r"--label-column .*: animal, or folder1"):
+        load_dataset(folder)
+    assert load_dataset(folder, label_column="animal").classes == PETS
+    assert load_dataset(folder, label_column="folder1").classes == ("friday", "monday")
+
+
+def test_a_table_of_bare_ids_takes_the_split_from_the_folders_in_which_they_lie(tree, write):
+    folder = tree("train/{c}{n}.wav", "test/x{c}{n}.wav")
+    write("classes.csv", "id,label\n0,cat\n1,dog\n")
+    write("truth.csv", "id,label\n" + "".join(f"{x}{c}{n},{c}\n" for x, c, n in product(("", "x"), PETS, range(4))))
+    assert splits_of(load_dataset(folder)) == {"train": 8, "test": 8}
 
 
 def test_speech_commands(tree, write):
