@@ -99,13 +99,14 @@ def stored_bytes(weights: Sequence[Weights], *, skip_zeros: bool) -> int:
 
 def _converted(layer: Layer, precision: Precision) -> Sequence[Weights]:
     """The tensors that an export would store."""
-    kernel_bits, bias_bits, _ = WIDTHS[precision]
+    kernel_bits, bias_bits, activation_bytes = WIDTHS[precision]
     if precision.startswith("float"):
         return [replace(tensor, type=precision, bits=kernel_bits) for tensor in layer.weights]
     # Batch norm folds into the biases, which are then zero no more.
     biases = layer.added_biases + sum(tensor.count for tensor in layer.weights if tensor.role == "vector")
     kernels = [replace(tensor, type="int8", bits=kernel_bits) for tensor in layer.weights if tensor.role == "kernel"]
-    return kernels + [Weights("vector", biases, biases, f"int{bias_bits}", bias_bits)] * bool(biases)
+    vectors = ((biases, bias_bits), (layer.operands, 8 * activation_bytes))
+    return kernels + [Weights("vector", count, count, f"int{bits}", bits) for count, bits in vectors if count > 0]
 
 
 def _ram(inventory: Inventory, precision: Precision | None) -> int | None:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from lowasc.audit.inventory import Layer, Weights, norm_channels, total
 
+_DENSE = ("FULLY_CONNECTED", "MatMul", "Gemm", "Dense", "mm", "addmm")
+_FOLDING = ("add", "sub", "mul", "div")
+
 
 @dataclass(frozen=True)
 class Step:
@@ -18,6 +21,7 @@ class Step:
     macs: int | None = 0
     channels: int = 0  # of a convolution or dense layer, into which a batch norm may fold
     in_place: bool = False  # may overwrite its first input
+    merged_biases: int = 0  # of a recurrent layer: those that an export adds to others
 
 
 @dataclass
@@ -26,6 +30,7 @@ class Flow:
     outputs: list[Hashable] = field(default_factory=list)
     # Each activation's number of values (None if unknown), and the bytes of one value.
     sizes: dict[Hashable, tuple[int | None, int]] = field(default_factory=dict)
+    state: list[tuple[int, int]] = field(default_factory=list)  # likewise, of what is kept between invocations
 
     def claim(self, constants: Mapping[Hashable, Weights], claimed: set[Hashable]) -> dict[str, list[Weights]]:
         """Give each constant that reaches an output as data to the first layer that uses it.
@@ -65,23 +70,29 @@ class Flow:
     def layers(self, weights: Mapping[str, Sequence[Weights]], kinds: Mapping[str, str] | None = None) -> list[Layer]:
         """The layers that store or multiply anything, in order of execution."""
         readers = Counter(key for step in self.steps for key in step.inputs) + Counter(self.outputs)
-        foldable = {key for step in self.steps if step.channels for key in step.outputs if readers[key] == 1}
+        has_bias: dict[Hashable, bool] = {}  # of each layer's output into which a scale and a shift can fold
         steps_of = defaultdict(list)
         for step in self.steps:
             steps_of[step.layer].append(step)
         layers = []
         for name in dict.fromkeys([*steps_of, *weights]):
             steps, stored = steps_of[name], tuple(weights.get(name, ()))
-            macs = total(step.macs for step in steps)
-            if added := norm_channels(stored):
-                added *= not (steps and foldable.intersection(steps[0].inputs))
+            macs, norm = total(step.macs for step in steps), norm_channels(stored)
+            vectors, operands = sum(tensor.count for tensor in stored if tensor.role == "vector"), 0
+            before = next((has_bias[key] for step in steps[:1] for key in step.inputs if key in has_bias), None)
+            if (macs != 0 or not steps) and not norm:  # a convolution gets a bias, where a dense layer may go without
+                added = max(sum(step.channels for step in steps if step.kind not in _DENSE) - vectors, 0)
+                added -= sum(step.merged_biases for step in steps)
+                for step in steps if stored else ():
+                    outputs = (key for key in step.outputs if step.channels and readers[key] == 1)
+                    has_bias |= dict.fromkeys(outputs, bool(vectors + added))
+            elif before is not None and (norm or steps[0].kind.lower() in _FOLDING):
+                added = (0 if before else norm or vectors) - vectors
             else:
-                biases = sum(tensor.count for tensor in stored if tensor.role == "vector")
-                added = max(sum(step.channels for step in steps) - biases, 0)
+                added, operands = -vectors, vectors + 2 * norm
             if stored or macs != 0:
-                layers.append(
-                    Layer(name, (kinds or {}).get(name) or (steps[0].kind if steps else ""), stored, macs, added)
-                )
+                kind = (kinds or {}).get(name) or (steps[0].kind if steps else "")
+                layers.append(Layer(name, kind, stored, macs, added, operands))
         return layers
 
     def peak(self, *, in_bytes: bool) -> int | None:
@@ -102,7 +113,7 @@ class Flow:
             overwritten = sizes[first] if step.in_place and first is not None and last_use[first] == index else 0
             peak = max(peak, alive - overwritten)
             alive -= sum(sizes.get(key, 0) for key in {*step.inputs, *step.outputs} if last_use[key] == index)
-        return peak
+        return peak + sum(values * (width if in_bytes else 1) for values, width in self.state)
 
 
 def declared_batch(inputs: Sequence[Sequence[int]], outputs: Sequence[Sequence[int]]) -> int:

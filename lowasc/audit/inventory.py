@@ -42,7 +42,8 @@ class Layer:
     kind: str
     weights: tuple[Weights, ...] = ()
     macs: int | None = None
-    added_biases: int = 0  # that an integer export adds: for batch norm, or where a convolution has none
+    added_biases: int = 0  # what an integer export adds to its vectors, or takes from them, to make its biases
+    operands: int = 0  # the values that it stores as it does activations: scales and shifts that fold into no layer
     precision: Precision | None = None  # that the layer is meant to be exported in
     stays_float: bool = False  # even in an integer export
 

@@ -4,7 +4,8 @@ onnx2tf does this job in 3 s, where this takes milliseconds. It also drops small
 weights for every step, carries an LSTM's state from clip to clip, and fails on padded pools and on STFT.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -53,9 +54,22 @@ def convert_onnx(model: onnx.ModelProto, *, source: object, channels_last: Colle
     return draft
 
 
+def trace_shapes(graph: onnx.GraphProto, constants: Mapping[str, np.ndarray], opset: int) -> dict[str, tuple[int, ...]]:
+    """The shape of each value, as far as the graph can be converted. `constants` stand for those that it holds."""
+    writer, values = Writer(Draft()), dict[str, Value](constants)
+    for value in (value for value in graph.input if value.name not in values):
+        shape = [axis.dim_value for axis in value.type.tensor_type.shape.dim]
+        values[value.name] = writer.view(writer.draft.add_tensor(value.name, shape))
+    with suppress(Unconvertible):
+        _lower(graph, values, writer, opset)
+    return {name: value.shape for name, value in values.items()}
+
+
 def _lower(graph: onnx.GraphProto, values: dict[str, Value], writer: Writer, opset: int) -> list[Value]:
-    values |= {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    values |= {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer if tensor.name not in values}
     for proto in _needed(graph):
+        if proto.op_type == "Constant" and proto.output[0] in values:
+            continue
         node, inputs = OnnxNode(proto, opset), [values[name] if name else None for name in proto.input]
         writer.draft.layer = layer_name(proto)
         if node.kind == "If" and isinstance(inputs[0], np.ndarray):

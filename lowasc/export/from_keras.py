@@ -12,6 +12,7 @@ from lowasc.conversion.draft import Draft
 from lowasc.errors import InputError
 from lowasc.export.examples import Data, Shape, fixed_shapes, load_data
 from lowasc.export.keras_files import KerasModel, load_keras
+from lowasc.export.keras_recurrence import cutting, splice
 from lowasc.export.quiet import converting
 from lowasc.export.source import Source, outside_source
 from lowasc.inference.options import DataOptions
@@ -29,22 +30,20 @@ def input_shapes(model: KerasModel, *, name: str) -> list[Shape]:
 
 
 def keras_source(model: KerasModel, data: Data, *, name: str) -> Source:
-    layers = list(_layers(model))
+    layers = list({id(layer): layer for layer in _layers(model)}.values())
     for layer in layers:
         if getattr(layer, "stateful", False) and hasattr(layer, "unroll"):
             raise InputError(f"{name}: its layer {layer.name!r} cannot be converted: it keeps its state between clips")
-        if hasattr(layer, "unroll"):  # a loop would be a second graph, and TFLite's own LSTM keeps its state
+        if hasattr(layer, "unroll"):  # for those that cannot be cut out
             layer.unroll, layer._could_use_gpu_kernel = True, False  # Keras 2 loops wherever cuDNN could
     try:
-        draft = _convert(model, data, name=name)
+        draft = _convert(model, layers, data, name=name)
     except InputError as error:
         if layer := _named_in(str(error.__cause__), layers):
             raise InputError(
                 f"{name}: its layer {layer!r} cannot be converted: TFLite has no operator for it"
             ) from error
         raise
-    for operator in draft.operators:
-        operator.layer = _named_in(draft.name(operator.outputs[0]), layers) or model.layers[-1].name
     inputs = [tensor.name.partition(":")[0] for tensor in model.inputs]
     outputs = ["output"] if len(model.outputs) == 1 else [f"output_{index}" for index in range(len(model.outputs))]
     return outside_source(name, draft, data, run=partial(run_keras, model, name=name), names=(inputs, outputs))
@@ -63,16 +62,28 @@ def _call(model: KerasModel, inputs: list[object]) -> list[object]:
     return tf.nest.flatten(model(inputs if len(inputs) > 1 else inputs[0], training=False))
 
 
-def _convert(model: KerasModel, data: Data, *, name: str) -> Draft:
+def _convert(model: KerasModel, layers: list[Any], data: Data, *, name: str) -> Draft:
     with converting(name):
         import tensorflow as tf
         from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+        def with_cuts(*inputs: Any) -> list[Any]:
+            stand_ins = iter(inputs[len(data.shapes) :])
+            with cutting(layers, lambda shape: next(stand_ins)) as found:
+                return [*_call(model, list(inputs[: len(data.shapes)])), *(cut.source for cut in found)]
+
         # A batch of exactly 1 leaves no operators that compute shapes.
-        signature = [tf.TensorSpec((1, *shape), tf.float32) for shape in data.shapes]
-        traced = tf.function(lambda *inputs: _call(model, list(inputs)), autograph=False)
-        frozen = convert_variables_to_constants_v2(traced.get_concrete_function(*signature), lower_control_flow=False)
-        return Draft(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+        shapes = [(1, *shape) for shape in data.shapes]
+        with cutting(layers, tf.zeros) as cuts:
+            _call(model, list(map(tf.zeros, shapes)))
+        signature = [tf.TensorSpec(shape) for shape in (*shapes, *(shape for cut in cuts for shape in cut.shapes))]
+        traced = tf.function(with_cuts, autograph=False).get_concrete_function(*signature)
+        frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+        draft = Draft(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+    for operator in draft.operators:
+        operator.layer = _named_in(draft.name(operator.outputs[0]), layers) or model.layers[-1].name
+    splice(draft, cuts)
+    return draft
 
 
 def _layers(model: Any) -> Iterator[Any]:

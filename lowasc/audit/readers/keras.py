@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from lowasc.audit.counting import stored_bytes
+from lowasc.audit.flow import Flow
 from lowasc.audit.inventory import Inventory, Official, Role, Shape, Weights
-from lowasc.audit.readers.keras_graph import layers_of, trace
+from lowasc.audit.readers.keras_graph import layers_by_name, layers_of, trace
 from lowasc.audit.readers.keras_layers import FRONT_END, Config
+from lowasc.audit.readers.keras_quantised import SCALING, Variables, packed_kernel
 from lowasc.audit.readers.named_tensors import layers_without_graph
 from lowasc.errors import InputError
-
-Variables = Sequence[tuple[str, np.ndarray]]  # under Keras's names, such as "kernel" and "moving_mean"
 
 # What the wrappers of tensorflow-model-optimization keep for training alone.
 _BOOKKEEPING = re.compile(
@@ -56,8 +56,9 @@ def variable_name(path: str) -> str:
 def keras_inventory(config: Config, variables: Mapping[str, Variables], input_shape: Shape | None) -> Inventory:
     flow = trace(config, input_shape) if layers_of(config) else None
     kinds = {step.layer: step.kind for step in flow.steps} if flow else {}
+    configs = layers_by_name(config)
     weights = {
-        layer: _weights(_stripped(stored), is_front_end=bool(FRONT_END.fullmatch(kinds.get(layer, ""))))
+        layer: _weights(_stripped(stored), kinds.get(layer, ""), configs.get(layer, {}))
         for layer, stored in variables.items()
     }
     weights = {layer: stored for layer, stored in weights.items() if stored}
@@ -67,11 +68,18 @@ def keras_inventory(config: Config, variables: Mapping[str, Variables], input_sh
             tuple(flow.layers(weights)),
             flow.peak(in_bytes=False),
             flow.peak(in_bytes=True),
-            why_no_macs="it has a Lambda or custom layer (audit a .tflite export), or a free axis (try --input-shape)",
+            why_no_macs=_why_no_macs(flow),
         )
     quantised = {layer for layer, stored in variables.items() if any(name == "optimizer_step" for name, _ in stored)}
     layers = (replace(layer, precision="int8") if layer.name in quantised else layer for layer in inventory.layers)
     return replace(inventory, layers=tuple(layers), official=_official(variables, weights))
+
+
+def _why_no_macs(flow: Flow) -> str:
+    step = next((step for step in flow.steps if step.macs is None), None)
+    if step is None or any(flow.sizes[key][0] is None for key in flow.steps[0].inputs):
+        return "its input has a free axis; give --input-shape"
+    return f"the cost of its {step.kind} layer {step.layer!r} cannot be told from the file; audit a .tflite export"
 
 
 def _stripped(variables: Variables) -> Variables:
@@ -96,16 +104,23 @@ def _stripped(variables: Variables) -> Variables:
     return kept
 
 
-def _weights(variables: Variables, *, is_front_end: bool) -> list[Weights]:
+def _weights(variables: Variables, kind: str, layer: Config) -> list[Weights]:
     roles: dict[str, Role] = {}
     if any(name == "moving_mean" for name, _ in variables):
         roles = {"gamma": "norm", "beta": "norm", "moving_mean": "statistic", "moving_variance": "statistic"}
-    return [Weights.of(values, "front end" if is_front_end else roles.get(name)) for name, values in variables]
+    weights = []
+    for place, (name, values) in enumerate(variables):
+        role = "front end" if FRONT_END.fullmatch(kind) else roles.get(name)
+        if name == "bias" or (kind in ("GRU", "Bidirectional") and name == "2"):  # these have two axes in some layers
+            role = role or "vector"
+        if not SCALING.fullmatch(name):
+            weights.append(packed_kernel(variables[place:], layer) or Weights.of(values, role))
+    return weights
 
 
 def _official(variables: Mapping[str, Variables], weights: Mapping[str, Sequence[Weights]]) -> dict[str, Official]:
     """The 2020 and 2021 tools add up whatever each layer stores."""
-    everything = [tensor for stored in variables.values() for tensor in _weights(stored, is_front_end=False)]
+    everything = [Weights.of(values) for stored in variables.values() for _, values in stored]
     counted = [tensor for stored in weights.values() for tensor in stored]
     size = stored_bytes(everything, skip_zeros=True)
     skipped = stored_bytes([tensor for tensor in counted if tensor.role not in ("kernel", "vector")], skip_zeros=True)

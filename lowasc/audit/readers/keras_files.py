@@ -14,9 +14,10 @@ import numpy as np
 
 from firmware_export.model_files import unpacking_limit
 from lowasc.audit.inventory import Inventory, Shape
-from lowasc.audit.readers.keras import Variables, keras_inventory, variable_name
+from lowasc.audit.readers.keras import keras_inventory, variable_name
 from lowasc.audit.readers.keras_graph import layers_of, name_of
 from lowasc.audit.readers.keras_layers import Config, kind_of
+from lowasc.audit.readers.keras_quantised import Variables, name_quantised
 from lowasc.errors import InputError
 
 _TRAINING_STATE = re.compile(r"(optimizer|optimizer_weights|_?(compiled?_)?metrics|_?compiled?_loss|_?loss_tracker)/")
@@ -127,6 +128,8 @@ def _named(group_name: str, kind: str, group: list[np.ndarray], wrapped: list[np
             if values.ndim > 1 and not any(np.array_equal(values, other) for other in (*kernels, *wrapped)):
                 kernels.append(values)
         return [*(("kernel", kernel) for kernel in kernels), ("optimizer_step", np.zeros((), np.int32))]
+    if quantised := name_quantised(group):
+        return quantised
     # Where a subclassed model hides the class, four equal vectors that end in a variance are batch norm.
     looks_like_norm = not kind and len(group) == 4 and {values.shape for values in group} == {(group[0].size,)}
     if (

@@ -6,7 +6,7 @@ from typing import Any
 
 from lowasc.audit.flow import Flow, Step
 from lowasc.audit.inventory import Shape
-from lowasc.audit.readers.keras_layers import ELEMENTWISE, SAME_SHAPE, Config, cost_of, kind_of
+from lowasc.audit.readers.keras_layers import ELEMENTWISE, SAME_SHAPE, Config, cost_of, kind_of, merged_biases
 from lowasc.errors import InputError
 
 _Reference = tuple[str, int, int]  # a layer, which of its calls, and which of that call's outputs
@@ -18,6 +18,14 @@ def layers_of(model: Config) -> list[Config]:
     if isinstance(config, list):  # a Sequential model of Keras 2.2.2 or earlier
         return config
     return config.get("layers", []) if model.get("class_name") == "Sequential" or "output_layers" in config else []
+
+
+def layers_by_name(model: Config, prefix: str = "") -> dict[str, Config]:
+    """With the names of nested models before them."""
+    found = {prefix + name_of(layer): layer for layer in layers_of(model)}
+    return found | {
+        name: inner for outer, layer in found.items() for name, inner in layers_by_name(layer, f"{outer}/").items()
+    }
 
 
 def trace(model: Config, input_shape: Shape | None) -> Flow:
@@ -90,7 +98,9 @@ class _Tracer:
         in_place = bool(SAME_SHAPE.fullmatch(kind)) or kind in (*ELEMENTWISE, "Flatten", "Reshape")
         if layer["config"].get("activation") not in (None, "linear"):  # no batch norm folds through it
             channels = 0
-        self.flow.steps.append(Step(name, kind, inputs, outputs, macs, channels, in_place))
+        self.flow.steps.append(Step(name, kind, inputs, outputs, macs, channels, in_place, merged_biases(layer)))
+        if layer["config"].get("stateful"):
+            self.flow.state.append((layer["config"].get("units", 0) * (1 + (kind == "LSTM")), 4))
         return outputs
 
     def _input(self, layer: Config) -> Hashable:

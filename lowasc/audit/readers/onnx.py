@@ -16,14 +16,23 @@ from firmware_export.model_files import unpacking_limit
 from lowasc.audit.flow import Flow, Step, batch_notes, declared_batch
 from lowasc.audit.inventory import Inventory, Layer, Role, Shape, Weights, largest, total
 from lowasc.audit.readers.onnx_operators import IN_PLACE, attribute, data_operands, macs_of, zero_points
+from lowasc.conversion.nodes import opset_of
 from lowasc.errors import InputError
 
+# An export adds the biases for the input to those for the state where it can. It also stores the first state, a byte
+# a unit, and a unit has 2, 6 or 8 biases of four bytes.
+_MERGED_BIASES = {"RNN": (1 - 1 / 4) / 2, "GRU": (2 - 1 / 4) / 6, "LSTM": (4 - 2 / 4) / 8}
 _SETTING_VALUES = 64  # a larger constant is no shape, so shape inference need not see its values
 
 
 def read_onnx(path: Path, input_shape: Shape | None) -> Inventory:
     model = onnx.ModelProto()
     model.ParseFromString(np.memmap(path, mode="r").data)  # mapping spares a copy of the file
+    return read_onnx_model(model, input_shape, path=path)
+
+
+def read_onnx_model(model: onnx.ModelProto, input_shape: Shape | None = None, *, path: Path | None = None) -> Inventory:
+    """It takes the weights out of `model`. `path` is its file, beside which any external data lies."""
     if not model.graph.output or not model.opset_import:
         raise InputError("it is truncated, or no ONNX model: it lacks outputs or an operator set")
     if model.functions:
@@ -31,6 +40,9 @@ def read_onnx(path: Path, input_shape: Shape | None) -> Inventory:
     reader = _Reader(path, model)
     _fix_inputs(model.graph, input_shape)
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    _complete_shapes(
+        graph, {name: constant.values for name, constant in reader.constants[graph.name].items()}, opset_of(model)
+    )
     _, layers = reader.read(graph, "", ChainMap(), ChainMap())
     ends = ([_shape(value) or () for value in values] for values in (_inputs(graph), graph.output))
     batch = declared_batch(*ends)
@@ -52,9 +64,9 @@ class _Constant:
 class _Reader:
     """Takes the constants out of a model, then reads each of its graphs."""
 
-    def __init__(self, path: Path, model: onnx.ModelProto) -> None:
-        self.folder = path.parent.resolve()
-        self.file_bytes = {path: path.stat().st_size}
+    def __init__(self, path: Path | None, model: onnx.ModelProto) -> None:
+        self.folder = path and path.parent.resolve()
+        self.file_bytes = {path: path.stat().st_size if path else 0}
         self.unpacked_bytes = 0
         self.constants: dict[str, dict[str, _Constant]] = {}  # by the name of the graph, then of the tensor
         self.claimed: set[Hashable] = set()
@@ -93,9 +105,14 @@ class _Reader:
                 inputs += [used for branch, _ in branches for used in branch.outputs]
             if node.op_type == "BatchNormalization":
                 roles.update(zip(node.input[1:], ("norm", "norm", "statistic", "statistic"), strict=True))
+            merged = 0
+            if node.op_type in _MERGED_BIASES and (biases := constants.get([*node.input, ""][3])):
+                roles[node.input[3]], merged = "vector", int(biases.values.size * _MERGED_BIASES[node.op_type])
             outputs = [output for output in node.output if output]
             outputs = outputs[:1] if node.op_type == "Dropout" else outputs
-            flow.steps.append(Step(name, node.op_type, inputs, outputs, macs, channels, node.op_type in IN_PLACE))
+            flow.steps.append(
+                Step(name, node.op_type, inputs, outputs, macs, channels, node.op_type in IN_PLACE, merged)
+            )
         zeros = zero_points(graph, {name: constant.values for name, constant in constants.items()})
         used = {used for step in flow.steps for used in step.inputs}.union(flow.outputs)
         weights = {
@@ -145,8 +162,7 @@ class _Reader:
 
     def _load_external(self, tensor: onnx.TensorProto) -> None:
         place = ExternalDataInfo(tensor)
-        file = (self.folder / place.location).resolve()
-        if not file.is_relative_to(self.folder):
+        if not self.folder or not (file := (self.folder / place.location).resolve()).is_relative_to(self.folder):
             raise InputError(f"its external data, {place.location!r}, lies outside the model's folder")
         if not file.is_file():
             raise InputError(f"its external data, {place.location!r}, is missing")
@@ -159,6 +175,27 @@ class _Reader:
         self.unpacked_bytes += abs(size)
         if self.unpacked_bytes > (limit := unpacking_limit(sum(self.file_bytes.values()))):
             raise InputError(f"its tensors unpack to more than {limit:,} B, the limit for a model of its size")
+
+
+def _complete_shapes(graph: onnx.GraphProto, constants: dict[str, np.ndarray], opset: int) -> None:
+    """ONNX's inference follows little arithmetic on shapes. Where it gives up, converting the model finds the rest."""
+    described = {value.name: value for value in (*graph.value_info, *graph.output)}
+    unknown = [
+        name
+        for node in graph.node
+        for name in node.output
+        if name and (name not in described or _shape(described[name]) is None)
+    ]
+    if not unknown or any(_shape(value) is None for value in _inputs(graph)):
+        return
+    from lowasc.conversion.from_onnx import trace_shapes
+
+    shapes = trace_shapes(graph, constants, opset)
+    for name in filter(shapes.__contains__, unknown):
+        value = described.get(name) or graph.value_info.add(name=name)
+        value.type.CopyFrom(
+            onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT, shapes[name])
+        )
 
 
 def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -66,7 +66,7 @@ def macs_of(node: onnx.NodeProto, shapes: Mapping[str, Shape | None]) -> tuple[i
     operands = [shapes.get(name) for name in data_operands(node)]
     source, kernel, output = operands[0], operands[1] if len(operands) > 1 else (), shapes.get(node.output[0])
     if source is None or kernel is None:
-        return None, 0
+        return None, kernel[0] if kernel and kind in _CONVOLUTIONS else 0
     if kind in ("LSTM", "GRU", "RNN"):
         recurrent = operands[2]
         return math.prod(source[:2]) * (math.prod(kernel) + math.prod(recurrent)) if recurrent else None, 0

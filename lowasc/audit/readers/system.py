@@ -11,21 +11,23 @@ from lowasc.audit.readers.torch_module import read_module
 from lowasc.combine import Combination
 
 if TYPE_CHECKING:
-    from lowasc.system import System
+    from lowasc.system import Member, System
 
 _COMBINATION_CONSTANTS = 4  # at most, beside a weight for each member
 
 
 def read_system(system: "System") -> Inventory:
     """Front ends and their normalisation are feature extraction, which no year counts."""
-    parts = [read_module(member.classifier, (1, *member.front_end.shape)) for member in system.members]
+    parts = [_read_member(member) for member in system.members]
     layers = []
     for number, (member, part) in enumerate(zip(system.members, parts, strict=True), 1):
         prefix, stays_float = f"member {number}: " * (len(parts) > 1), "int8" not in member.classifier.precisions
         layers += [replace(layer, name=prefix + layer.name, stays_float=stays_float) for layer in part.layers]
     official = {}
     for year in parts[0].official:
-        if figures := combine_official([part.official[year] for part in parts], total):
+        if all(year in part.official for part in parts) and (
+            figures := combine_official([part.official[year] for part in parts], total)
+        ):
             # The tool's bytes would be those of the trained weights, not of the shipped ones.
             official[year] = replace(figures, size_bytes=None)
     peak = largest(part.peak_values for part in parts)
@@ -38,6 +40,16 @@ def read_system(system: "System") -> Inventory:
         official=official,
         why_no_macs=parts[0].why_no_macs,
     )
+
+
+def _read_member(member: "Member") -> Inventory:
+    if member.model.kind != "own":
+        return read_module(member.classifier, (1, *member.front_end.shape))
+    import onnx
+
+    from lowasc.audit.readers.onnx import read_onnx_model
+
+    return read_onnx_model(onnx.load_from_string(member.graph))  # once saved, a user's module is this graph alone
 
 
 def _joining_layers(system: "System") -> Iterator[Layer]:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from firmware_export.graph import Graph, Operator, Tensor
 from lowasc.audit.flow import Flow, Step, batch_notes, declared_batch
-from lowasc.audit.inventory import Inventory, Layer, Official, Weights, largest, total
+from lowasc.audit.inventory import Inventory, Layer, Official, Role, Weights, largest, total
+from lowasc.conversion.draft import SPECTRUM
 
 # Operators whose later operands are shapes, axes, paddings or indices.
 _FIRST_OPERAND_ONLY = """
@@ -62,7 +63,8 @@ def _weights(tensor: Tensor) -> Weights:
     assert tensor.data is not None
     shape = [-1 if axis == tensor.quantised_dimension else 1 for axis in range(len(tensor.shape))]
     zero = tensor.zero_points.reshape(shape or ()) if tensor.zero_points.any() else 0
-    return Weights.of(tensor.data, zero=zero, type=tensor.stored_type, bits=tensor.bits)
+    role: Role | None = "front end" if tensor.name.startswith(SPECTRUM) else None
+    return Weights.of(tensor.data, role, zero=zero, type=tensor.stored_type, bits=tensor.bits)
 
 
 def _flow(graph: Graph, prefix: str, callees: dict[int, Flow], batch: int) -> Flow:
@@ -71,12 +73,15 @@ def _flow(graph: Graph, prefix: str, callees: dict[int, Flow], batch: int) -> Fl
     flow.sizes = {
         index: (sizes[index], tensor.dtype.itemsize)
         for index, tensor in enumerate(graph.tensors)
-        if tensor.data is None
+        if tensor.data is None and not tensor.is_variable and tensor.stored_type != "resource"
     }
+    flow.state = [(tensor.size, tensor.dtype.itemsize) for tensor in _variables(graph, with_resources=not prefix)]
     for number, operator in enumerate(graph.operators):
         operands = [index for index in operator.inputs[_DATA_OPERANDS.get(operator.name, slice(None))] if index >= 0]
         if operator.name in ("IF", "WHILE", "CALL_ONCE"):
             macs = _control_macs(operator, callees)
+        elif operator.name in _LINEAR and graph.tensors[operator.inputs[1]].name.startswith(SPECTRUM):
+            macs = 0
         elif macs := _macs(graph, operator, sizes):
             macs //= batch
         channels = graph.tensors[operator.outputs[0]].shape[-1] if operator.name in _LINEAR else 0
@@ -84,6 +89,20 @@ def _flow(graph: Graph, prefix: str, callees: dict[int, Flow], batch: int) -> Fl
         name = f"{prefix}{operator.name.lower()} {number}"
         flow.steps.append(Step(name, operator.name, inputs, operator.outputs, macs, channels))
     return flow
+
+
+def _variables(graph: Graph, *, with_resources: bool) -> list[Tensor]:
+    """What the model keeps between invocations. Any subgraph may use a resource variable, which has one name in all."""
+    resources: dict[object, Tensor] = {}
+    for part in (graph, *graph.subgraphs) if with_resources else ():
+        handles = {
+            operator.outputs[0]: operator.options for operator in part.operators if operator.name == "VAR_HANDLE"
+        }
+        for operator in part.operators:
+            if operator.name in ("READ_VARIABLE", "ASSIGN_VARIABLE") and operator.inputs[0] in handles:
+                name = tuple(handles[operator.inputs[0]].values())
+                resources.setdefault(name, part.tensors[(*operator.inputs, *operator.outputs)[1]])
+    return [*(tensor for tensor in graph.tensors if tensor.is_variable), *resources.values()]
 
 
 def _true_sizes(graph: Graph) -> list[int | None]:
@@ -96,12 +115,18 @@ def _true_sizes(graph: Graph) -> list[int | None]:
             sources = [source for source in operator.inputs if source >= 0 and graph.tensors[source].free_axes]
             if operator.name == "RESHAPE":
                 sizes[index] = sizes[operator.inputs[0]]
-            elif operator.name == "SPACE_TO_BATCH_ND" or any(graph.tensors[index].free_axes):
+            elif any(graph.tensors[index].free_axes):
                 sizes[index] = None
             else:
                 repeats = largest(
                     (size := sizes[source]) and size // max(graph.tensors[source].size, 1) for source in sources
                 )
+                if operator.name in ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"):  # a dilation, as TensorFlow spells it
+                    block = graph.tensors[operator.inputs[1]].data
+                    phases = None if block is None else max(int(block.prod()), 1)
+                    repeats = (
+                        repeats and phases and (repeats * phases if operator.name[0] == "S" else repeats // phases)
+                    )
                 sizes[index] = None if repeats is None else graph.tensors[index].size * max(repeats, 1)
     return sizes
 
@@ -174,7 +199,7 @@ def _deployment_notes(graph: Graph) -> Iterator[str]:
             "This is a dynamic-range (hybrid) model: 8-bit weights with float activations, which TFLite Micro refuses. "
             "For full int8, export it with calibration data."
         )
-    if any(graph.tensors[index].stored_type == "uint8" for index in (*graph.inputs, *graph.outputs)):
-        yield "Its input or output is uint8, which most TFLite Micro kernels refuse. Export it with int8 at both ends."
+    if any(operator.name in _LINEAR and "uint8" in types(operator) for operator in graph.operators):
+        yield "It computes in uint8, which TFLite Micro's layers refuse. Export it as int8."
     if any(tensor.is_sparse for tensor in graph.tensors):
         yield "Sparse tensors are counted at their full size; only flash shows what their packing saves."

@@ -164,4 +164,22 @@ def _slice_one_part(draft: Draft, operator: Operator) -> bool:
     return False
 
 
-REWRITES = (_respell, _slice_one_part)
+def _undo_reversal(draft: Draft, operator: Operator) -> bool:
+    """Keras's Bidirectional reverses the sequence that its backward layer gave reversed."""
+    if (
+        draft.kind(operator) != "STRIDED_SLICE"
+        or (strides := draft.constant(operator.inputs[3])) is None
+        or strides.min() != -1
+    ):
+        return False
+    tensor, shape = operator.inputs[0], draft.shape(operator.outputs[0])
+    earlier = draft.producer(tensor, "STRIDED_SLICE")
+    if not earlier or not draft.shape(earlier.inputs[0]) == draft.shape(tensor) == shape:
+        return False
+    if not np.array_equal(draft.constant(earlier.inputs[3]), strides):  # type: ignore[arg-type]
+        return False
+    draft.replace(operator, draft.make_reshape(earlier.inputs[0], operator.outputs[0]))
+    return True
+
+
+REWRITES = (_respell, _undo_reversal, _slice_one_part)

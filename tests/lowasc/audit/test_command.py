@@ -51,7 +51,7 @@ def test_the_advice_really_fits(tmp_path):
     verdict = audit(dense_tflite(weights, activations="FLOAT32").save(tmp_path / "a.tflite"))
     advice = " ".join(verdict.advice)
     assert "float16" not in advice
-    assert all(words in advice for words in ("int8 (size 80,032 B)", "59.1 %", "fully_connected 0 (100 %)"))
+    assert all(words in advice for words in ("int8 (size 80,000 B)", "59.1 %", "fully_connected 0 (100 %)"))
     for share, fits in ((0.591, True), (0.590, False)):
         pruned = weights * (np.arange(weights.size) >= share * weights.size).reshape(weights.shape)
         assert audit(dense_tflite(pruned, activations="FLOAT32").save(tmp_path / "b.tflite")).within_budget is fits
