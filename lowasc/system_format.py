@@ -134,9 +134,13 @@ def open_graph(folder: Path, member: int, front_end: FrontEnd, classes: int) -> 
         raise InputError(f"{folder}: lacks {path.name}, which holds its network")
     graph = path.read_bytes()
     runner = GraphRunner(graph, source=path)
-    if [end.shape for end in (*runner.inputs, *runner.outputs)] != [[1, *front_end.shape], [1, classes]]:
-        raise misfit(folder, f"{path.name} has another input or output")
+    check_graph_ends(path, [end.shape for end in (*runner.inputs, *runner.outputs)], front_end, classes)
     return graph, runner
+
+
+def check_graph_ends(path: Path, shapes: list[list[int]], front_end: FrontEnd, classes: int) -> None:
+    if shapes != [[1, *front_end.shape], [1, classes]]:
+        raise misfit(path.parent, f"{path.name} has another input or output")
 
 
 def join(logits: Sequence[Array], combination: Combination) -> Array:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -16,7 +17,7 @@ from lowasc import system_format as stored
 from lowasc.errors import InputError
 from lowasc.features import FrontEnd, fit_to_input, restore_input
 from lowasc.features.shapes import FittedInput
-from lowasc.inference.interpreter import Interpreter
+from lowasc.inference.interpreter import Interpreter, channels_last
 from lowasc.inference.outside import output_kind
 from lowasc.io.quiet import descriptors_muted
 from lowasc.models.session import first_words
@@ -86,7 +87,7 @@ def _graph_predictor(folder: Path) -> Predictor | None:
         (
             front_ends.index(member.front_end),
             stored.read_normalisation(folder, index, member.front_end),
-            stored.open_graph(folder, index, member.front_end, len(description.classes))[1],
+            _graph_runner(folder, index, member.front_end, len(description.classes)),
         )
         for index, member in enumerate(description.members)
     ]
@@ -96,6 +97,44 @@ def _graph_predictor(folder: Path) -> Predictor | None:
         return stored.join(logits, description.combination)
 
     return Predictor(description.classes, front_ends, run)
+
+
+def _graph_runner(folder: Path, member: int, front_end: FrontEnd, classes: int) -> Callable[[np.ndarray], np.ndarray]:
+    if find_spec("onnxruntime"):
+        return stored.open_graph(folder, member, front_end, classes)[1]
+    # A light install converts the graph, which takes a little longer.
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    from lowasc.conversion.from_onnx import convert_onnx
+
+    path = stored.graph_file(folder, member)
+    try:
+        model = onnx.load_from_string(path.read_bytes())
+    except DecodeError as error:
+        raise InputError(f"{path}: cannot be read: {error}") from None
+    ends = (*model.graph.input, *model.graph.output)
+    shapes = [[axis.dim_value for axis in end.type.tensor_type.shape.dim] for end in ends]
+    stored.check_graph_ends(path, shapes, front_end, classes)
+    run = _for_any_thread(convert_onnx(model, source=path, channels_last=[0]).to_bytes(), path)
+    return lambda features: run([channels_last(features)])[0]
+
+
+def _for_any_thread(content: bytes, path: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
+    """`Interpreter.run`, with an interpreter for each thread."""
+    local = threading.local()
+    try:
+        with descriptors_muted():  # LiteRT announces itself, the first time only
+            local.interpreter = Interpreter(content)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"{path}: LiteRT cannot run it: {first_words(error)}") from None
+
+    def run(batches: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if not hasattr(local, "interpreter"):
+            local.interpreter = Interpreter(content)
+        return local.interpreter.run(batches)
+
+    return run
 
 
 def file_predictor(path: Path, *, edited: bytes | None = None) -> Predictor:
@@ -115,21 +154,14 @@ def file_predictor(path: Path, *, edited: bytes | None = None) -> Predictor:
         _layout(front_end, graph.tensors[tensor].shape, metadata.time_axis)
         for (front_end, _), tensor in zip(inputs, graph.inputs, strict=True)
     ]
-    content, local = edited or path.read_bytes(), threading.local()
-    try:
-        with descriptors_muted():  # LiteRT announces itself, the first time only
-            local.interpreter = Interpreter(content)
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"{path}: LiteRT cannot run it: {first_words(error)}") from None
+    interpret = _for_any_thread(edited or path.read_bytes(), path)
 
     def run(features: Sequence[np.ndarray]) -> np.ndarray:
         batches = [
             layout.arrange(scaling.apply(batch))
             for layout, (_, scaling), batch in zip(layouts, inputs, features, strict=True)
         ]
-        if not hasattr(local, "interpreter"):
-            local.interpreter = Interpreter(content)
-        return np.hstack([output.reshape(len(batches[0]), -1) for output in local.interpreter.run(batches)])
+        return np.hstack([output.reshape(len(batches[0]), -1) for output in interpret(batches)])
 
     return Predictor(metadata.classes, tuple(front_end for front_end, _ in inputs), run, output_kind(graph))
 

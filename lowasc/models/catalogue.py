@@ -44,6 +44,7 @@ KINDS = {
     "mobile": ("mobile", "MobileNetwork"),
     "compact": ("compact", "CompactNetwork"),
     "sliding": ("sliding", "SlidingNetwork"),
+    "branched": ("sliding", "BranchedNetwork"),
     "bcresnet": ("broadcast", "BcResNet"),
     "tfsepnet": ("broadcast", "TfSepNet"),
     "gmm": ("gmm", "MixtureClassifier"),
@@ -74,7 +75,10 @@ MODELS: Mapping[str, ModelSpec] = {
     "cnn8": ModelSpec(kind="stack", options={"stages": [[16, 16], [32, 32], [64, 64], [128, 128]]}),
     "mobile": ModelSpec(kind="mobile"),
     "compact": ModelSpec(kind="compact"),
-    **{kind: ModelSpec(kind=kind) for kind in ("sliding", "bcresnet", "tfsepnet", "gmm", "svm", "bls", "fcnn")},
+    **{
+        kind: ModelSpec(kind=kind)
+        for kind in ("sliding", "branched", "bcresnet", "tfsepnet", "gmm", "svm", "bls", "fcnn")
+    },
     "fcnn-coarse": ModelSpec(kind="fcnn", options={"output": "coarse"}),
     "fcnn-two-stage": ModelSpec(kind="fcnn", options={"output": "two-stage"}),
     "asm": ModelSpec(kind="segment", options={"level": "input"}),

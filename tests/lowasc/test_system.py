@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 from scipy.special import softmax
 
+from firmware_export.graph import read_graph
 from lowasc.combine import Combination
 from lowasc.errors import InputError
 from lowasc.export import export
@@ -104,6 +105,19 @@ def test_version_1_opens_and_does_not_pass_its_samples_on(tmp_path):
     frame = member.samples.calibration[0, 0, 0, :4].tobytes()
     assert not [file for file in (tmp_path / "new").iterdir() if frame in file.read_bytes()]
     assert export(tmp_path / "new", precision="int8", output=tmp_path / "new.tflite").agreement.mean_difference < 0.05
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_saved_system_is_quantised_as_its_clips_would_have_it(tmp_path, fused):
+    system = make_system(make_member("compact"), *[make_member("mobile:width=8", "mfcc", seed=1)] * fused)
+    system.save(tmp_path / "system")
+    files = [
+        export(source, precision="int8", output=tmp_path / f"{index}.tflite").path
+        for index, source in enumerate((system, tmp_path / "system"))
+    ]
+    with_clips, without = ([tensor.scales for tensor in read_graph(file).tensors] for file in files)
+    for ours, theirs in zip(without, with_clips, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

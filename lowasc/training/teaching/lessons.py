@@ -13,14 +13,13 @@ from lowasc.data import Clip
 from lowasc.features import FrontEnd
 from lowasc.features.extraction import as_excerpt
 from lowasc.training.schedule import Schedule
-from lowasc.training.teaching.sounds import BLOCK, Sound, Stretch
+from lowasc.training.teaching.sounds import BLOCK, Sound, Stretch, decoded
 
 _MOST_BYTES = 2**29  # of the lessons' features. A data set that needs more has little to gain from them
 _MOST_LESSONS = 20_000
 _SWAPPED = 0.5  # of the clips in a batch
 _FIRST_SHARE = (0.5, 0.9)  # of a mixture's energy
 _STEP = 0.1  # seconds between the places where a crop may start
-_LOUDNESS_RATE = 16_000
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,9 @@ def _start(clip: Clip, seconds: float, length: float, loud: bool, random: np.ran
         return 0.0
     weights = np.ones(steps - span)
     if loud:
-        waveform = Sound((Stretch(as_excerpt(clip)),), steps * _STEP).waveform(_LOUDNESS_RATE)
-        energies = np.square(waveform.reshape(steps, -1), dtype=np.float64).mean(1)
+        waveform, rate = decoded(as_excerpt(clip), None, True)
+        starts = (np.arange(steps) * _STEP * rate).astype(int).clip(max=waveform.shape[1] - 1)
+        energies = np.add.reduceat(np.square(waveform[0]), starts, dtype=float)
         weights = np.sqrt(np.convolve(energies, np.ones(span), "valid")) + 1e-9
     return round(random.choice(len(weights), p=weights / weights.sum()) * _STEP, 1)
 

@@ -13,6 +13,7 @@ from lowasc.features import FrontEnd, front_end_named
 from lowasc.inference.interpreter import Interpreter
 from lowasc.io.audio import fit_length
 from lowasc.io.quiet import descriptors_muted
+from lowasc.io.workers import worker_count
 from lowasc.models.session import GraphRunner, first_words
 from lowasc.training.teaching import efficientat
 from lowasc.training.teaching.hearing import HearingTeacher
@@ -55,7 +56,7 @@ _Opened = tuple[FreeShape, dict[str, int | None], Callable[[np.ndarray], list[np
 
 
 def _open_onnx(path: Path) -> _Opened:
-    runner = GraphRunner(path, source=path, threads=0)
+    runner = GraphRunner(path, source=path, threads=worker_count())
 
     def known(length: object) -> int | None:
         return length if isinstance(length, int) else None

@@ -8,19 +8,23 @@ import numpy as np
 
 from lowasc.features import FrontEnd
 from lowasc.features.extraction import Excerpt
-from lowasc.io.audio import read_audio
+from lowasc.io.audio import audio_rate, read_audio, resample
 from lowasc.io.tables import is_features_name
 
-BLOCK = 32  # recordings that are worked on together, so that each is decoded once at each rate
+BLOCK = 32  # recordings that are worked on together, so that each is decoded once
 
 _QUIETEST = 1e-4  # root mean square; a quieter sound is silence, and is not raised to its partner's level
 
 
-@lru_cache(maxsize=3 * BLOCK)
-def decoded(recording: Excerpt, sample_rate: int, mono: bool) -> np.ndarray:
-    return read_audio(
-        recording.path, sample_rate=sample_rate, mono=mono, onset=recording.onset, offset=recording.offset
-    )
+@lru_cache(maxsize=4 * BLOCK)
+def decoded(recording: Excerpt, sample_rate: int | None, mono: bool) -> tuple[np.ndarray, int]:
+    """The waveform and its rate, which without `sample_rate` is the file's."""
+    if sample_rate is None:
+        path, onset, offset = recording
+        rate = audio_rate(path)
+        return read_audio(path, sample_rate=rate, mono=mono, onset=onset, offset=offset)[:2], rate
+    waveform, rate = decoded(recording, None, mono)
+    return waveform if rate == sample_rate else resample(waveform.T, rate, sample_rate).T, sample_rate
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,12 @@ class Stretch:
     recording: Excerpt
     start: float = 0.0  # seconds into it; a recording that ends too soon repeats
     share: float = 1.0  # of the sound's energy
+
+    def samples(self, count: int, sample_rate: int, mono: bool) -> np.ndarray:
+        waveform, first = decoded(self.recording, sample_rate, mono)[0], round(self.start * sample_rate)
+        if first + count > waveform.shape[1]:
+            waveform = np.tile(waveform, -(-(first + count) // waveform.shape[1]))
+        return waveform[:, first : first + count].copy()
 
 
 @dataclass(frozen=True)
@@ -45,16 +55,11 @@ class Sound:
 
     def waveform(self, sample_rate: int, *, mono: bool = True) -> np.ndarray:
         """float32 (channels, samples). A mixture has the level of its first stretch."""
-        places = np.arange(max(1, round(self.seconds * sample_rate)))
+        samples = max(1, round(self.seconds * sample_rate))
         if not self.stretches:
-            noise = np.random.RandomState(0).standard_normal(len(places)) * 0.1**self.seconds
-            return (noise + 0.1 * np.sin(places**2 / len(places))).astype(np.float32)[None]
-        parts = [
-            decoded(part.recording, sample_rate, mono).take(places + round(part.start * sample_rate), 1, mode="wrap")[
-                :2
-            ]
-            for part in self.stretches
-        ]
+            noise = np.random.RandomState(0).standard_normal(samples) * 0.1**self.seconds
+            return (noise + 0.1 * np.sin(np.arange(samples) ** 2 / samples)).astype(np.float32)[None]
+        parts = [part.samples(samples, sample_rate, mono) for part in self.stretches]
         if len(parts) == 1:
             return parts[0]
         levels = [max(float(np.sqrt(np.square(part).mean())), _QUIETEST) for part in parts]

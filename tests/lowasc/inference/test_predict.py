@@ -154,6 +154,14 @@ def test_neither_a_file_nor_a_system_needs_a_framework(system, model, audio, tmp
     assert not {"torch", "tensorflow", "onnx", "sklearn"}.intersection(modules)
 
 
+def test_a_light_install_runs_a_system_on_litert(system, audio, tmp_path, monkeypatch):
+    system.save(tmp_path / "system")
+    expected = predict(tmp_path / "system", audio / "café '1'.wav").probabilities
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    np.testing.assert_allclose(predict(tmp_path / "system", audio / "café '1'.wav").probabilities, expected, atol=1e-4)
+
+
 def test_a_shipped_name_wins_over_a_data_folder_of_that_name(model, tmp_path, monkeypatch):
     monkeypatch.setattr(predictors, "SHIPPED_MODELS", model.parent)
     monkeypatch.chdir(tmp_path)
