@@ -28,7 +28,7 @@ _DC_CORNER_HZ = 4  # at most: it costs 0.2 dB at 20 Hz
 # The filter follows the one that reads audio files, which is 6 dB down at this share of the lower half-rate.
 _CUTOFF, _TRANSITION, _STOP_DB = 0.956, 0.2, 62
 _PHASES = 64  # for each sample at the lower rate; a ratio that needs more gets straight lines between them
-_MOST_EXACT_TAPS = 4096
+_MOST_EXACT_TAPS = 4096  # 8 kB of flash
 _MOST_RATIO = 24
 
 
@@ -98,7 +98,7 @@ def microphone_sources(prefix: str, microphone: Microphone, sample_rate: int) ->
 def _resampler(rate: int, sample_rate: int) -> _Resampler:
     """A Kaiser-windowed sinc, by Kaiser's formulas for its length and shape."""
     common, band = math.gcd(rate, sample_rate), min(1, sample_rate / rate)  # as a share of the input's half-rate
-    up, length = sample_rate // common, 4 * math.ceil((_STOP_DB - 8) / (2.285 * math.pi * _TRANSITION * band) / 4)
+    up, length = sample_rate // common, 8 * round((_STOP_DB - 8) / (2.285 * math.pi * _TRANSITION * band) / 8)
     exact = up * length <= _MOST_EXACT_TAPS
     phases = up if exact else min(math.ceil(_PHASES * band), up - 1)
     times = np.arange(length) - (length - 1) / 2 - np.arange(phases + (not exact))[:, np.newaxis] / phases

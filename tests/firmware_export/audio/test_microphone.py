@@ -5,7 +5,7 @@ import pytest
 
 from firmware_export.errors import InputError
 from firmware_export.project.audio.microphone import Microphone, microphone_sources
-from firmware_export.run import Workload, build
+from firmware_export.run import Workload, build, missing_tools
 
 ENCODINGS = {  # from 24-bit samples, with rubbish in the bits that hold none
     "s16": lambda x: (x >> 8).astype("<i2"),
@@ -16,7 +16,7 @@ ENCODINGS = {  # from 24-bit samples, with rubbish in the bits that hold none
 }
 
 
-def converted(text, signals, *, piece=37):
+def converted(text, signals, *, piece=37, machine="host"):
     """(cases, samples at 16 kHz) from signals (cases, frames) whose full scale is 1. Other channels hold noise."""
     microphone, (cases, frames) = Microphone.from_text(text), signals.shape
     channels = np.random.default_rng(0).integers(-(2**23), 2**23, (cases, frames, microphone.channels))
@@ -31,7 +31,7 @@ def converted(text, signals, *, piece=37):
         for (size_t index = 0; index < count; index++) *pcm++ = piece[index];
     }}"""
     length = -(-frames * 16000 // (microphone.rate or 16000))
-    with build(microphone_sources("m", microphone, 16000), sanitize=True, strict=True) as program:
+    with build(microphone_sources("m", microphone, 16000), machine, sanitize=True, strict=True) as program:
         output, _ = program.run(Workload("m_microphone.h", "m_microphone", body, 0, 0, 2 * length), records)
     return output.view(np.int16) / 32768
 
@@ -78,6 +78,13 @@ def test_resampling_keeps_the_band_and_stops_what_would_fold_into_it(rate):
 def test_the_size_of_the_buffers_changes_nothing():
     signal = np.random.default_rng(0).uniform(-1, 1, (1, 3000))
     np.testing.assert_array_equal(*(converted("rate=44100", signal, piece=piece) for piece in (1, 1000)))
+
+
+@pytest.mark.parametrize("rate", [48000, 44100])
+def test_the_dsp_instructions_change_nothing(require_tools, rate):
+    require_tools(*missing_tools("cortex-m4"))
+    signal = np.random.default_rng(0).uniform(-1, 1, (1, 3000))
+    np.testing.assert_array_equal(*(converted(f"rate={rate}", signal, machine=on) for on in ("host", "cortex-m4")))
 
 
 @pytest.mark.parametrize("text", ["48000", "rate=48k", "format=f32", "channel=1", "boost=9", "rate=5", "", "rate=²"])
