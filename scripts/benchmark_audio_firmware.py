@@ -146,7 +146,7 @@ def agreement(model: Path, target: str, quieter_db: float) -> str:
     with build(project.sources) as program:
         in_c = run_audio(program, project.application, pcm).labels[:, 0]
     with open_predictor(model) as predictor:
-        logits = [predictor.logits([end.compute(clip)[None] for end in predictor.front_ends]) for clip in pcm]
+        logits = [predictor.run([end.compute(clip)[None] for end in predictor.front_ends]) for clip in pcm]
     same = np.concatenate(logits).argmax(axis=1) == in_c
     return f"{same.sum()} of {len(same)} ({same.mean():.2%})"
 
