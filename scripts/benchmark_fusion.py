@@ -2,18 +2,16 @@
 
 import csv
 import json
-import resource
 import subprocess
 import sys
 import tempfile
-import timeit
-from collections.abc import Callable
+import time
 from itertools import combinations
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
-from reporting import PUBLIC_DATA, hardware, markdown_table, write_report
+from reporting import PUBLIC_DATA, best_time, hardware, markdown_table, write_report
 from sklearn.metrics import log_loss
 
 from lowasc.combine import Combination, Method
@@ -63,21 +61,12 @@ def write_pool(folder: Path, tables: list[Predictions], targets: np.ndarray, siz
     return [*paths, "--labels", folder / "labels.csv", "--sizes", folder / "sizes.csv", "-o", folder / "fusion"]
 
 
-def processor_seconds() -> float:
-    """Of this process and its finished children. Unlike the clock, other work on the machine does not add to it."""
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-
-
-def least_seconds(function: Callable[[], object]) -> float:
-    return min(timeit.repeat(function, timer=processor_seconds, number=1, repeat=3))
-
-
 def run(*arguments: object) -> tuple[float, float, dict[str, Any]]:
     """A whole command's seconds, peak megabytes and result."""
-    start = processor_seconds()
+    start = time.perf_counter()
     command = [sys.executable, "-c", MEASURED, *map(str, arguments), "--json"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    return processor_seconds() - start, int(done.stderr.split()[-1]) * 1024 / 1e6, json.loads(done.stdout)
+    return time.perf_counter() - start, int(done.stderr.split()[-1]) * 1024 / 1e6, json.loads(done.stdout)
 
 
 def command_table(folder: Path) -> str:
@@ -102,16 +91,16 @@ def peer_table() -> str:
         tables, targets, sizes = synthetic_pool(systems, 2968)
         pool, weights = [table.probabilities for table in tables], 1 / np.bincount(targets)[targets]
         budget = Budget(sizes[:, None].astype(float), np.array([131_072.0])) if systems > 10 else None
-        start = processor_seconds()
+        start = time.perf_counter()
         found = select(pool, targets, combination=Combination(), budget=budget)
-        ours = processor_seconds() - start
+        ours = time.perf_counter() - start
         if budget is None:
             subsets = [subset for size in range(1, 11) for subset in combinations(range(len(pool)), size)]
         else:
             subsets = [choice.members for choice in found.by_size[:3]] * 200
-        start = processor_seconds()
+        start = time.perf_counter()
         losses = [log_loss(targets, sum(pool[i] for i in s) / len(s), sample_weight=weights) for s in subsets]
-        peer = (processor_seconds() - start) * found.subsets_scored / len(subsets)
+        peer = (time.perf_counter() - start) * found.subsets_scored / len(subsets)
         if budget is None and subsets[int(np.argmin(losses))] != found.best.members:
             raise AssertionError("scikit-learn chose another subset")
         how = "run whole; the same subset wins" if budget is None else f"scaled up from {len(subsets)} calls"
@@ -161,15 +150,16 @@ def submission_tables(folder: Path) -> tuple[str, str]:
             (listing := folder / "fold1_test.csv").write_text("filename\n" + "\n".join(names))
             output, options, clips = folder / "output.csv", ["--evaluation", listing], ["--clips", listing]
         built = run("submit", *models, *options, "--rules", form.name, "-o", output)[0]
-        seconds, peak, found = run("validate", output, "--rules", form.name, *clips)
+        checks = [run("validate", output, "--rules", form.name, *clips) for _ in range(3)]
+        seconds, peak, found = min(checks, key=lambda check: check[0])
         rows.append((form.name, f"{found['tables']} x {len(names):,}", f"{built:.1f}", f"{seconds:.2f}", f"{peak:.0f}"))
     single = (
         (
             "`lowasc validate`, the whole command",
             min(run("validate", table, "--rules", "dcase2024")[0] for _ in range(3)),
         ),
-        ("`validate()` in Python", least_seconds(lambda: validate(table, rules="dcase2024"))),
-        ("The same checks in a loop over `csv.reader`", least_seconds(lambda: check_with_csv(table))),
+        ("`validate()` in Python", best_time(lambda: validate(table, rules="dcase2024"))),
+        ("The same checks in a loop over `csv.reader`", best_time(lambda: check_with_csv(table))),
     )
     return (
         markdown_table(("Rules", "Tables x rows", "`submit`, s", "`validate`, s", "`validate`, peak MB"), rows),
@@ -186,8 +176,8 @@ def main() -> None:
 # Speed of fusion and submission
 
 `python scripts/benchmark_fusion.py`, on {hardware()}.
-All tables are synthetic, with every digit of float64. Seconds are processor time, user and system: these commands work
-on one thread and wait only for their files.
+All tables are synthetic, with every digit of float64. Seconds are by the clock. `validate` checks the tables of a
+zip side by side, and all else works on one core.
 
 ## `lowasc fuse`
 
@@ -207,7 +197,8 @@ that the search scored. lowasc's time also covers scoring the exact part's subse
 
 ## `lowasc submit` and `lowasc validate`
 
-One run of each whole command, for one system from outside tables and the official 2022 baseline's .tflite file.
+One run of `submit` and the best of three of `validate`, as whole commands,
+for one system from outside tables and the official 2022 baseline's .tflite file.
 `submit` includes validating the zip. The length of the 2025 list is not known, so 2024's stands in for it.
 
 {years}

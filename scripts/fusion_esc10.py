@@ -1,16 +1,25 @@
 """The four fusion methods against the best single system on ESC-10, within 128 KB. Writes reports/fusion_esc10.md."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from typing import get_args
 
+import numpy as np
 from esc10_runs import CREDIT, FOLDS, accuracy_and_log_loss, fold_scores, train_folds
 from reporting import markdown_table, mean_and_spread, write_report
+from scipy.special import softmax
 
-from lowasc.combine import Method
+from lowasc.calibration import fit_temperature
+from lowasc.combine import PROBABILITY_FLOOR, Combination, Method
+from lowasc.data.evaluation import pair_with_labels
 from lowasc.fusion import FusionResult, fuse
+from lowasc.fusion.selection import select
+from lowasc.metrics import macro_log_loss
 from lowasc.system import System
+from lowasc.system_format import Part
 
+DRAWS = 10  # for each fold
 POOL = {
     "gmm-logmel": {"model": "gmm", "features": "logmel"},
     "gmm-mfcc": {"model": "gmm", "features": "mfcc-static"},
@@ -36,6 +45,28 @@ def row(title: str, results: Sequence[FusionResult], singles: Sequence[FusionRes
         f"{statistics.fmean(len(result.members) for result in results):.1f}",
         f"{max(result.size_bytes or 0 for result in results) / 1024:.1f}",
     ]
+
+
+def on_few_clips(pools: Sequence[Mapping[str, System]], clips_a_class: int) -> list[object]:
+    """`fuse` on draws of the validation clips, with each member's temperature set again on those alone."""
+    generator, figures = np.random.default_rng(0), []
+    for pool in [*pools] * DRAWS:
+        (logits, targets), (test_logits, test_targets) = (stacked_logits(pool, part) for part in ("validation", "test"))
+        classes = (np.flatnonzero(targets == target) for target in np.unique(targets))
+        drawn = np.concatenate([generator.permutation(clips)[:clips_a_class] for clips in classes])
+        temperatures = np.array([fit_temperature(member[drawn], targets[drawn]) for member in logits])[:, None, None]
+        seen, unseen = (softmax(values / temperatures, axis=2) for values in (logits[:, drawn], test_logits))
+        found = select(list(seen), targets[drawn], combination=Combination(), calibrated=range(len(pool)))
+        outputs = [unseen.mean(0), *(unseen[list(choice.members)].mean(0) for choice in (found.best, found.chosen))]
+        figures.append(
+            [*(macro_log_loss(output, test_targets) for output in outputs), *astuple(found.held_out_log_loss)]
+        )
+    return [10 * clips_a_class, *(f"{figure:.3f}" for figure in np.mean(figures, axis=0))]
+
+
+def stacked_logits(pool: Mapping[str, System], part: Part) -> tuple[np.ndarray, np.ndarray]:
+    paired = [pair_with_labels(system.tables[part], system.clips[part]) for system in pool.values()]
+    return np.log([table.probabilities + PROBABILITY_FLOOR for table, _, _ in paired]), paired[0][2]
 
 
 def main() -> None:
@@ -64,6 +95,10 @@ def main() -> None:
         )
         for index, name in enumerate(POOL)
     ]
+    few = markdown_table(
+        ("Selection clips", "Mean of all", "The search's best", "`fuse`'s choice", "Its estimate", "Standard error"),
+        [on_few_clips(pools, count) for count in (2, 4)],
+    )
     clips = sorted(single.clips for single in singles)
     write_report(
         "fusion_esc10",
@@ -86,8 +121,13 @@ The search was {" or ".join(sorted(searches))}. One clip is 1.25 points of a fol
 
 {tables["accuracy"]}
 
-Each member's own temperature was fitted on the same validation clips. The cross-validated estimate does not repeat
-that step, so it can still be too low.
+## On few clips
+
+Test log loss of the method `mean` without a budget, over {DRAWS} draws of the validation clips in each fold.
+The last two columns are what `fuse` prints of its choice. The rule for that choice was picked among some twenty, on
+synthetic pools and on these very test folds, so this table is no independent test of it.
+
+{few}
 
 ## The pool
 

@@ -61,7 +61,8 @@ def demo(
         scenes = folder / "synthetic-scenes"
         if not scenes.exists():
             note("Synthesising scenes on several devices. They are no recordings, so their scores mean little.")
-            synthesise_scenes(scenes)
+            # Many short visits: with few locations, validation cannot tell which system has learnt them by heart.
+            synthesise_scenes(scenes, locations=20, clips_per_location=2)
         dataset = load_dataset(scenes)
     seconds = sum(check_audio(dataset.clips, note_lengths=False))
     text = _RECIPE.format(

@@ -1,5 +1,6 @@
 """A run's folder, and its record of what was made there."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Literal
 
@@ -41,6 +42,9 @@ class Run(BaseModel):
     title: str = ""
     rules: str = DEFAULT_RULES
     entries: tuple[Entry, ...] = ()
+
+    def __repr_args__(self) -> list[tuple[str, object]]:
+        return [("title", self.title), *Counter(entry.status for entry in self.entries).items()]
 
     @property
     def failed(self) -> bool:

@@ -40,6 +40,9 @@ class Explanation:
     segments: tuple[Segment, ...]
     terms: dict[str, float]  # the TF-IDF weight of each term that has one, largest first: "s3", "s3 s17"
 
+    def __repr__(self) -> str:
+        return f"Explanation({self.audio}, {self.decisions}, {len(self.segments)} segments)"
+
     @property
     def decisions(self) -> dict[str, str]:
         return {source: self.classes[values.argmax()] for source, values in self.probabilities.items()}

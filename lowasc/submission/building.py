@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from lowasc.data import Clip
 from lowasc.data.evaluation import Scores
-from lowasc.errors import CheckError, InputError
+from lowasc.errors import CheckError, InputError, listed
 from lowasc.io.outputs import check_output_file, check_output_folder, output_file, output_folder
 from lowasc.options import Precision
 from lowasc.predictions import Predictions, is_output_table
@@ -54,6 +54,9 @@ class SubmissionResult:
     rules: str
     rows: int  # of each table
     systems: tuple[SubmittedSystem, ...]
+
+    def __repr__(self) -> str:
+        return f"SubmissionResult({self.path}, {self.rules}, {listed([system.model for system in self.systems])})"
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"path": str(self.path)}

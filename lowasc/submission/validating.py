@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lowasc.data import read_labels
-from lowasc.errors import InputError
+from lowasc.errors import InputError, listed
 from lowasc.io.workers import map_in_order, worker_count
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
 from lowasc.submission.faults import Fault
@@ -32,6 +32,9 @@ class Validation:
     tables: int = 0
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"Validation({self.rules}, {self.tables} tables, faults: {listed(self.faults, limit=3) or 'none'})"
 
     @property
     def valid(self) -> bool:
