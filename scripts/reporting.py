@@ -43,5 +43,6 @@ def best_time(function: Callable[[], object], repeats: int = 3) -> float:
 
 
 def mean_and_spread(values: Sequence[float], format: str = ".1f") -> str:
-    """The mean and the sample standard deviation."""
-    return f"{statistics.fmean(values):{format}} ± {statistics.stdev(values):{format}}"
+    """The mean and, of several values, the sample standard deviation."""
+    spread = f" ± {statistics.stdev(values):{format}}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):{format}}{spread}"
