@@ -12,6 +12,7 @@ from firmware_export.errors import InputError
 
 if TYPE_CHECKING:
     from firmware_export.c.unit import Unit
+    from firmware_export.emit.batching import Estimate
     from firmware_export.kernels.allowance import Allowance
     from firmware_export.kernels.jobs import Code, Kernel, Kernels
 
@@ -157,3 +158,9 @@ def kernels_for(target: str, allowance: "Allowance | None" = None) -> "Kernels":
         return write if allowance else kernel
 
     return {job: [allowed(kernel) for table in tables for kernel in table.get(job, ())] for job in jobs}
+
+
+def estimate_for(target: str) -> "Estimate | None":
+    """How the target prices a convolution, if its kernels can take several steps at a time."""
+    modules = CORES[target].kernels if target in CORES else ()
+    return getattr(import_module(f"firmware_export.kernels.{modules[0]}"), "estimate", None) if modules else None

@@ -21,6 +21,7 @@ from firmware_export.targets import Core, UnicornCpu
 PROFILE_FLAGS = ("-include", str(HARNESS / "layer_labels.h"))
 _BOARD = MemoryMap(0x08000000, 16 << 20, 0x21000000, 256 << 20)
 _PAGE = 4096
+_DEBUG_REGISTERS = 0xE0000000, 0xE0010000  # plain memory here, so a cycle counter stands still
 _RETURN = _BOARD.code_start - _PAGE  # where a run ends
 _NO_EVENT, _PUSHED, _OUTSIDE_LAYERS = 0, 1, 2  # a layer's event is its number plus 3
 _INSTRUCTION = np.dtype([(name, "u2") for name in ("cycles", "after_jump", "conditional", "event")])  # as in counter.c
@@ -83,6 +84,7 @@ class _Processor:
             (_RETURN, image.symbols["project_flash_end"], unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC),
             (_BOARD.ram_start, image.symbols["ram_end"], writable),
             (STACK_START, STACK_START + STACK_BYTES, writable),
+            (*_DEBUG_REGISTERS, writable),
         ):
             self.engine.mem_map(start, -(-(end - start) // _PAGE) * _PAGE, rights)
         for section, address in ((".text", _BOARD.code_start), (".data", _BOARD.ram_start)):

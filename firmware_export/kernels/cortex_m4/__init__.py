@@ -2,11 +2,13 @@
 
 from firmware_export.ir.network import Map
 from firmware_export.kernels import portable
-from firmware_export.kernels.cortex_m4.choice import convolve, convolve_steps
+from firmware_export.kernels.cortex_m4.choice import convolve, convolve_steps, estimate
 from firmware_export.kernels.cortex_m4.depthwise import convolve_along_time, convolve_depthwise
 from firmware_export.kernels.cortex_m4.elementwise import add, max_pool, multiply
 from firmware_export.kernels.jobs import BatchedJob, ConvolutionJob, Kernels, PoolJob, SlicedDenseJob, pooled_afterwards
 from firmware_export.kernels.portable.sums import finished_afterwards
+
+__all__ = ["KERNELS", "estimate"]
 
 _POOLS = [max_pool, portable.pool]
 

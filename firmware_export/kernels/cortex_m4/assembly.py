@@ -31,6 +31,7 @@ class Label(IntEnum):
     CHANNELS = auto()
     ROWS = auto()
     DEPTH = auto()
+    ENTRY = auto()
     COPY = auto()
     ELEMENTS = auto()
     DONE = auto()

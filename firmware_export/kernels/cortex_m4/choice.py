@@ -38,3 +38,8 @@ def convolve(job: ConvolutionJob, unit: Unit) -> Code | None:
 
 def convolve_steps(job: ConvolutionJob, unit: Unit) -> Code | None:
     return convolve(job, unit) if job.pool == 1 else None
+
+
+def estimate(job: ConvolutionJob) -> tuple[float, int] | None:
+    plan = best_plan(job) if job.source.dtype.kind == "i" else None
+    return (plan.cycles, plan.work_bytes) if plan else None

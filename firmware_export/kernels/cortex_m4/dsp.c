@@ -2,21 +2,6 @@ typedef uint32_t __attribute__((may_alias)) word; /* four int8 or two int16 valu
 typedef uint32_t __attribute__((may_alias, aligned(1))) loose_word;
 typedef int16_t __attribute__((may_alias)) half_word;
 
-/* Bytes 0 and 2 as two int16 values. */
-SMALL_HELPER uint32_t even_bytes(uint32_t x)
-{
-    uint32_t y;
-    __asm__("sxtb16 %0, %1" : "=r"(y) : "r"(x));
-    return y;
-}
-
-SMALL_HELPER uint32_t odd_bytes(uint32_t x)
-{
-    uint32_t y;
-    __asm__("sxtb16 %0, %1, ror #8" : "=r"(y) : "r"(x));
-    return y;
-}
-
 SMALL_HELPER uint32_t larger_bytes(uint32_t a, uint32_t b)
 {
     uint32_t y;
@@ -36,25 +21,29 @@ SMALL_HELPER void fill_words(word *to, int32_t count, int32_t stride, uint32_t v
 /* Loads in a row overlap on the bus, so this keeps the compiler from parting them. */
 #define TOGETHER(a, b, c, d) __asm__ volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d))
 
-SMALL_HELPER void widen_word(word *to, uint32_t bytes, int32_t stride)
+/* Bytes 0 and 2 as two int16 values, and then bytes 1 and 3. */
+SMALL_HELPER void widen_word(word *to, uint32_t bytes, int32_t stride, uint32_t offsets)
 {
-    to[0] = even_bytes(bytes);
-    to[stride] = odd_bytes(bytes);
+    uint32_t even, odd;
+    if (offsets) __asm__("sxtab16 %0, %3, %2\n\tsxtab16 %1, %3, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(bytes), "r"(offsets));
+    else __asm__("sxtb16 %0, %2\n\tsxtb16 %1, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(bytes));
+    to[0] = even;
+    to[stride] = odd;
 }
 
-SMALL_HELPER void widen_words(word *to, const word *from, int32_t count, int32_t stride)
+SMALL_HELPER void widen_words(word *to, const word *from, int32_t count, int32_t stride, uint32_t offsets)
 {
     UNROLL(1)
     for (int32_t left = count / 4; left; left--, from += 4, to += 8 * stride) {
         uint32_t a = from[0], b = from[1], c = from[2], d = from[3];
         TOGETHER(a, b, c, d);
-        widen_word(to, a, stride);
-        widen_word(to + 2 * stride, b, stride);
-        widen_word(to + 4 * stride, c, stride);
-        widen_word(to + 6 * stride, d, stride);
+        widen_word(to, a, stride, offsets);
+        widen_word(to + 2 * stride, b, stride, offsets);
+        widen_word(to + 4 * stride, c, stride, offsets);
+        widen_word(to + 6 * stride, d, stride, offsets);
     }
     UNROLL(3)
-    for (int32_t i = 0; i < count % 4; i++) widen_word(to + 2 * i * stride, from[i], stride);
+    for (int32_t i = 0; i < count % 4; i++) widen_word(to + 2 * i * stride, from[i], stride, offsets);
 }
 
 SMALL_HELPER void spread_words(word *to, const word *from, int32_t count, int32_t stride)
@@ -63,16 +52,17 @@ SMALL_HELPER void spread_words(word *to, const word *from, int32_t count, int32_
     for (int32_t i = 0; i < count; i++) to[i * stride] = from[i];
 }
 
-/* Every stride-th element goes into one half of a word. */
-#define WIDEN_HALVES(type, target, source, count, stride) \
+/* Every stride-th element goes into every step-th half of a word. */
+#define WIDEN_HALVES(type, target, step, source, stride, count, less) \
     do { \
         half_word *half = target; \
         const type *next = source; \
         int32_t left = count; \
-        for (; left >= 4; left -= 4, half += 8, next += 4 * stride) { \
+        for (; left >= 4; left -= 4, half += 4 * step, next += 4 * stride) { \
             int32_t a = next[0], b = next[stride], c = next[2 * stride], d = next[3 * stride]; \
             TOGETHER(a, b, c, d); \
-            half[0] = (int16_t)a, half[2] = (int16_t)b, half[4] = (int16_t)c, half[6] = (int16_t)d; \
+            half[0] = (int16_t)(a - less), half[step] = (int16_t)(b - less); \
+            half[2 * step] = (int16_t)(c - less), half[3 * step] = (int16_t)(d - less); \
         } \
-        for (; left > 0; left--, half += 2, next += stride) *half = *next; \
+        for (; left > 0; left--, half += step, next += stride) *half = (int16_t)(*next - less); \
     } while (0)

@@ -13,21 +13,23 @@ from firmware_export.kernels import costs
 from firmware_export.kernels.cortex_m4 import tiles
 from firmware_export.kernels.cortex_m4.assembly import HELPERS, define, wants_raw_sums
 from firmware_export.kernels.cortex_m4.rescaling import Rescaling
-from firmware_export.kernels.cortex_m4.tiles import Product, Staging, Tiling
+from firmware_export.kernels.cortex_m4.tiles import MatrixShape, Staging, Tiling
 from firmware_export.kernels.jobs import Code, ConvolutionJob
 from firmware_export.kernels.windows import Planes, filter_groups
 
 _CALL_CYCLES = 120
+_LEAST_CENTRED_FILTERS = 16
+_MOST_CENTRED_ROWS = 48  # a taller column gains too little by leaving out its padding
 _SHARED_WORD_BITS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class MatrixPlan:
     planes: Planes
-    product: Product
+    shape: MatrixShape
     rescaling: Rescaling | None
     piece: int  # rows at a time
-    tilings: dict[int, Tiling]  # by rows: of a whole piece, and of a shorter last one
+    tilings: list[Tiling]  # of the pieces before the last, if there are any, and of the last
     cycles: float
     flash_bytes: int
     work_bytes: int
@@ -37,22 +39,22 @@ class MatrixPlan:
         return costs.score(self.planes.job, self.cycles, self.flash_bytes, self.work_bytes)
 
     def write(self, unit: Unit) -> Code:
-        job, tiling = self.planes.job, self.tilings[self.piece]
+        job, tiling = self.planes.job, self.tilings[0]
         records = _pack(self, tiling.pairs, tiling.staging)
         unit.include(HELPERS)
         body = render(
             "kernels/cortex_m4/matrix.c.j2",
             job=job,
             planes=self.planes,
+            subtracted=job.source.zero_point * (_missing_lines(self.planes) > 0),
             by_words=widens_words(job),
-            stride=self.product.lines,
+            stride=self.shape.lines,
             piece=self.piece,
-            functions={
-                rows: define(unit, "tiles", tiles.PARAMETERS, tiles.function(self.product, tiling))
-                for rows, tiling in self.tilings.items()
-            },
+            functions=[
+                define(unit, "tiles", tiles.PARAMETERS, tiles.function(self.shape, each)) for each in self.tilings
+            ],
             width=2 * tiling.pairs,
-            staged_words=self.product.staged_bytes(tiling.pairs, tiling.staging) // 4,
+            staged_words=self.shape.staged_bytes(tiling.pairs, tiling.staging) // 4,
             records=unit.constant(records, "weights"),
             record_count=records.shape[1],
             record_words=records.shape[2],
@@ -74,7 +76,7 @@ def _plans(planes: Planes, rescaling: Rescaling | None, *, shared: bool) -> Iter
     rows, nibbles = job.rows * job.steps, job.weights.min() >= -8 and job.weights.max() < 8 and shared
     stagings: tuple[Staging, ...] = ("none", "copy", "nibbles")[: 2 + int(nibbles)]
     for piece in _pieces(planes):
-        product = Product(
+        shape = MatrixShape(
             planes.count,
             planes.lines(piece),
             planes.size,
@@ -85,30 +87,35 @@ def _plans(planes: Planes, rescaling: Rescaling | None, *, shared: bool) -> Iter
             rescaling.rounding if rescaling else None,
             tuple(rescaling.constants[0].tolist()) if rescaling and rescaling.uniform else (),
         )
-        counts = {piece: rows // piece} | ({rows % piece: 1} if rows % piece else {})
+        earlier = (rows - 1) // piece
+        kinds = [(piece, earlier, 0)] * (earlier > 0) + [(rows - earlier * piece, 1, _missing_lines(planes))]
         best: dict[tuple[int, Staging], dict[int, tuple[float, Tiling, float]]] = {}
-        for height, count in counts.items():
-            for tiling in tiles.tilings(product, height, job.group_filters, stagings):
+        for kind, (height, count, missing) in enumerate(kinds):
+            around = _widening_cycles(planes, height) + _CALL_CYCLES
+            for tiling in tiles.tilings(shape, height, missing, job.group_filters, stagings):
                 turns = -(-job.group_filters // (2 * tiling.pairs))
-                cycles = count * job.groups * (turns * tiling.cycles + _widening_cycles(planes, height) + _CALL_CYCLES)
-                cycles += tiling.code_bytes * costs.BYTE_WAIT * count * job.groups
+                cycles = count * job.groups * (turns * tiling.cycles + around + tiling.code_bytes * costs.BYTE_WAIT)
                 option = costs.score(job, cycles, tiling.code_bytes, 0)[1], tiling, cycles
                 rivals = best.setdefault((tiling.pairs, tiling.staging), {})
-                rivals[height] = min(rivals.get(height, option), option)
-        for (pairs, staging), chosen in best.items():
-            if len(chosen) == len(counts):
+                rivals[kind] = min(rivals.get(kind, option), option)
+        for (pairs, staging), options in best.items():
+            if len(options) == len(kinds):
+                _, chosen, cycles_each = zip(*options.values(), strict=True)
                 records = job.groups * job.slices * -(-job.group_filters // (2 * pairs))
-                yield MatrixPlan(
-                    planes,
-                    product,
-                    rescaling,
-                    piece,
-                    {height: tiling for height, (_, tiling, _) in chosen.items()},
-                    sum(cycles for _, _, cycles in chosen.values()),
-                    4 * records * product.flash_words(pairs, staging)
-                    + sum(t.code_bytes for _, t, _ in chosen.values()),
-                    4 * product.planes * product.lines + product.staged_bytes(pairs, staging),
-                )
+                flash = 4 * records * shape.flash_words(pairs, staging) + sum(each.code_bytes for each in chosen)
+                work = 4 * shape.planes * shape.lines + shape.staged_bytes(pairs, staging)
+                yield MatrixPlan(planes, shape, rescaling, piece, list(chosen), sum(cycles_each), flash, work)
+
+
+def _missing_lines(planes: Planes) -> int:
+    """How many lines of padding the last tile may leave out. If any, the window has the zero point subtracted."""
+    job, window = planes.job, planes.job.window
+    missing = window.extent(job.rows) - window.before - job.source.shape[0]
+    suits = (
+        planes.size == window.size and job.source.dtype == np.int8 and not job.raw and job.rows <= _MOST_CENTRED_ROWS
+    )
+    free = widens_words(job) or job.filters >= _LEAST_CENTRED_FILTERS  # single bytes take an instruction more
+    return missing if suits and free and 0 < missing < window.span else 0
 
 
 def widens_words(job: ConvolutionJob) -> bool:
@@ -132,24 +139,27 @@ def _pieces(planes: Planes) -> set[int]:
 
 def _pack(plan: MatrixPlan, pairs: int, staging: Staging) -> np.ndarray:
     """uint32 (groups or slices, records, words). A last record that would stick out moves back, and repeats filters."""
-    job, product, rescaling = plan.planes.job, plan.product, plan.rescaling
+    job, shape, rescaling = plan.planes.job, plan.shape, plan.rescaling
     filters = filter_groups(job, 2 * pairs)
     # Widening a word gives its even bytes and then its odd ones.
     order = (0, 2, 1, 3) if widens_words(job) and job.source.dtype == np.int8 else (0,)
-    weights = plan.planes.weights(order)[:, :, product.order][filters]
+    weights = plan.planes.weights(order)[:, :, shape.order][filters]
     first, second = (np.moveaxis(weights[:, half::2], 1, 3).reshape(len(filters), -1) for half in (0, 1))
     if staging == "nibbles":
         nibbles = np.stack([first, second], axis=-1).reshape(len(filters), -1) + 8
         nibbles = np.pad(nibbles, ((0, 0), (0, -nibbles.shape[1] % 8))).reshape(len(filters), -1, 2, 4)
         words = (nibbles[:, :, 0] + 16 * nibbles[:, :, 1]).astype(np.uint8).reshape(len(filters), -1).view("<i4")
     else:
-        words = (256 * second + (first if product.shared else first & 255)).astype("<i2", order="C").view("<i4")
+        words = (256 * second + (first if shape.shared else first & 255)).astype("<i2", order="C").view("<i4")
     parts = [words]
     if rescaling:
-        biases, gains = job.folded_bias[filters], rescaling.gains[filters]
-        if product.shared:
+        biases, gains = (
+            (job.bias if _missing_lines(plan.planes) else job.folded_bias)[filters],
+            rescaling.gains[filters],
+        )
+        if shape.shared:
             biases[:, 1::2] = 256 * biases[:, 1::2] + biases[:, ::2]
             gains[:, 1::2] = _SHARED_WORD_BITS - gains[:, 1::2]
         constants = [*[gains[..., None]] * (not rescaling.rounding.doubled), rescaling.constants[filters]]
-        parts = [biases, words, *[np.concatenate(constants, axis=2).reshape(len(filters), -1)] * (not product.common)]
+        parts = [biases, words, *[np.concatenate(constants, axis=2).reshape(len(filters), -1)] * (not shape.common)]
     return np.hstack(parts).astype(np.uint32).reshape(job.groups * job.slices, -1, sum(part.shape[1] for part in parts))

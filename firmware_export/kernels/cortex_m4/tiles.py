@@ -29,7 +29,7 @@ from firmware_export.kernels.cortex_m4.assembly import (
     load_constant,
     move_words,
 )
-from firmware_export.kernels.cortex_m4.registers import Load, Operand, Step, Temporary, allocate
+from firmware_export.kernels.cortex_m4.registers import Load, Operand, Step, Temporary, allocate, allocated
 from firmware_export.kernels.cortex_m4.rescaling import Rounding
 from firmware_export.kernels.costs import BYTE_WAIT, CACHED_CODE_BYTES, CACHED_DATA_BYTES
 
@@ -40,11 +40,11 @@ _INPUTS, _WEIGHTS, _SPARE = "r0", "r1", "r2"
 _OUT, _RECORDS_END, _NEXT_RECORD, _DEPTH_END, _ROWS_END, _COMMON, _FRAME = 0, 4, 8, 12, 16, 24, 40  # on the stack
 _TALLEST = {1: 3, 2: 2, 3: 1}  # tile, by its pairs of filters
 _LOOP_CYCLES = 5
-_BODY_BYTES = (0, 160, 300, 450, 600, 800)  # tried for the products of a tile
+_BODY_BYTES = (0, 120, 220, 300, 380, 480, 600, 720, 820)  # tried for the products of a tile
 
 
 @dataclass(frozen=True)
-class Product:
+class MatrixShape:
     """All that the code depends on, but the rows."""
 
     planes: int
@@ -87,6 +87,7 @@ class Band(NamedTuple):
     rows: int
     tiles: int
     unroll: int  # planes in a turn of the loop
+    missing: int  # how many of the last lines under a tile are padding, whose products it leaves out
 
 
 class Tiling(NamedTuple):
@@ -98,77 +99,76 @@ class Tiling(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def tilings(product: Product, rows: int, filters: int, stagings: tuple[Staging, ...]) -> list[Tiling]:
+def tilings(shape: MatrixShape, rows: int, missing: int, filters: int, stagings: tuple[Staging, ...]) -> list[Tiling]:
+    """`missing` lines at the window's end are zeros."""
     found = []
     for pairs in range(1, min(filters // 2, 3 if rows == 1 else 2) + 1):
-        for split in _splits(rows, _TALLEST[pairs]):
-            for options in itertools.product(*(_band_options(product, pairs, *band) for band in split)):
+        for split in _splits(rows, missing, _TALLEST[pairs]):
+            for options in itertools.product(*(_band_options(shape, pairs, *band) for band in split)):
                 bands, cycles, sizes = zip(*options, strict=True)
                 for staging in stagings:
-                    more_cycles, more_bytes = _fetching(product, pairs, staging, sum(band.tiles for band in bands))
+                    more_cycles, more_bytes = _fetching(shape, pairs, staging, sum(band.tiles for band in bands))
                     size = sum(sizes) + more_bytes
                     total = sum(cycles) + more_cycles + size * BYTE_WAIT * (size > CACHED_CODE_BYTES)
                     found.append(Tiling(pairs, bands, staging, total, size))
     return found
 
 
-def _splits(rows: int, tallest: int) -> Iterator[list[tuple[int, int]]]:
-    """Bands as (rows of a tile, tiles)."""
+def _splits(rows: int, missing: int, tallest: int) -> Iterator[list[tuple[int, int, int]]]:
+    """Bands as their rows, tiles and missing lines."""
     tall = min(tallest, rows)
     tiles, rest = divmod(rows, tall)
-    yield [(tall, tiles)] + [(rest, 1)] * (rest > 0)
+    yield [(tall, tiles, missing * (rows == tall))] + [(rest, 1, missing)] * (rest > 0)
     if tall == 3 and rest == 1:
-        yield [(3, tiles - 1)] * (tiles > 1) + [(2, 2)]
+        yield [(3, tiles - 1, 0)] * (tiles > 1) + [(2, 2, 0)]
+    if missing and not rest and tiles > 1:
+        yield [(tall, tiles - 1, 0), (tall, 1, missing)]
     if tall > 1:
-        yield [(1, rows)]  # for offsets that are out of a taller tile's reach
+        yield [(1, rows, 0)]  # for offsets that are out of a taller tile's reach
 
 
 @lru_cache(maxsize=1024)
-def _band_options(product: Product, pairs: int, rows: int, tiles: int) -> list[tuple[Band, float, int]]:
+def _band_options(shape: MatrixShape, pairs: int, rows: int, tiles: int, missing: int) -> list[tuple[Band, float, int]]:
     """Each with its cycles and bytes."""
-    tile, planes = _Tile(product, pairs, rows), product.planes
-    if not (one := tile.products(1, starts=False)) or not tile.finish(0):
+    tile, planes = _Tile(shape, pairs, rows, missing), shape.planes
+    if not (one := tile.products(range(1))) or not tile.finish(0):
         return []
-
-    def written(unroll: int) -> int:
-        return unroll + planes % unroll
-
-    unrolls = set()
-    for budget in _BODY_BYTES[: 1 if rows == 1 < tiles else None]:
-        most = min(max(budget // bytes_of(one), 1), tile.longest_body, planes)
-        fitting = [unroll for unroll in range(1, most + 1) if written(unroll) <= most]
-        unrolls.add(min(fitting, key=lambda unroll: (planes // unroll, -unroll * (unroll == planes), written(unroll))))
+    budgets = _BODY_BYTES[: 1 if rows == 1 < tiles else None]
+    longest = {min(max(budget // bytes_of(one), 1), tile.longest_body, planes) for budget in budgets}
+    unrolls = {-(-planes // -(-planes // most)) for most in longest}
     options = []
     for unroll in sorted(unrolls):
         lines, cycles = tile.whole(unroll, 0, 0, 0)
         size = bytes_of(lines) + 8 + 10 * (tiles > 1)
         if size <= CACHED_CODE_BYTES or not options:
-            options.append((Band(rows, tiles, unroll), tiles * (cycles + 2 + _LOOP_CYCLES * (tiles > 1)), size))
+            options.append(
+                (Band(rows, tiles, unroll, missing), tiles * (cycles + 2 + _LOOP_CYCLES * (tiles > 1)), size)
+            )
     return options
 
 
-def _fetching(product: Product, pairs: int, staging: Staging, tiles: int) -> tuple[float, int]:
+def _fetching(shape: MatrixShape, pairs: int, staging: Staging, tiles: int) -> tuple[float, int]:
     """The cycles and the code that it takes to get a group's record, and to loop over groups."""
-    words = product.flash_words(pairs, staging)
+    words = shape.flash_words(pairs, staging)
     if staging == "none":
         return 4 * words * BYTE_WAIT * (1 if 4 * words <= CACHED_DATA_BYTES else tiles) + 8, 28
     return words * (4 * BYTE_WAIT + (2.3 if staging == "copy" else 8.7)) + 22, 28 + bytes_of(
-        _stage(product, pairs, staging)
+        _stage(shape, pairs, staging)
     )
 
 
-def function(product: Product, tiling: Tiling) -> list[str]:
+def function(shape: MatrixShape, tiling: Tiling) -> list[str]:
     pairs, staged = tiling.pairs, tiling.staging != "none"
-    line_bytes, width = 4 * product.stride, 1 if product.rounding else 4
+    line_bytes, width = 4 * shape.stride, 1 if shape.rounding else 4
     lines = [ENTER, f"sub sp, #{_FRAME}", f"strd r2, r3, [sp, #{_OUT}]", *[f"str r1, [sp, #{_NEXT_RECORD}]"] * staged]
-    for index, number in enumerate(product.common):
+    for index, number in enumerate(shape.common):
         lines += [*load_constant(_SPARE, number), f"str {_SPARE}, [sp, #{_COMMON + 4 * index}]"]
-    body, row = _stage(product, pairs, tiling.staging), 0
+    body, row = _stage(shape, pairs, tiling.staging), 0
     for index, band in enumerate(tiling.bands):
-        tile, row = _Tile(product, pairs, band.rows), row + band.rows * band.tiles
+        tile, row = _Tile(shape, pairs, band.rows, band.missing), row + band.rows * band.tiles
         # How far the inputs, the weights and the outputs move: to the next tile, and from there to the next group.
-        down = band.rows * line_bytes, 0, band.rows * product.out_stride
-        onward = -row * line_bytes, 4 * sum(product.record_words(pairs)), 2 * pairs * width - row * product.out_stride
+        down = band.rows * line_bytes, 0, band.rows * shape.out_stride
+        onward = -row * line_bytes, 4 * sum(shape.record_words(pairs)), 2 * pairs * width - row * shape.out_stride
         if index < len(tiling.bands) - 1:
             onward = 0, 0, 0
         if band.tiles == 1:
@@ -187,12 +187,12 @@ def function(product: Product, tiling: Tiling) -> list[str]:
     return [*lines, f"{Label.FILTERS}:", *body, f"add sp, #{_FRAME}", LEAVE]
 
 
-def _stage(product: Product, pairs: int, staging: Staging) -> list[str]:
+def _stage(shape: MatrixShape, pairs: int, staging: Staging) -> list[str]:
     """Bring the record at the weights' pointer to RAM, and point there."""
     if staging == "none":
         return []
-    biases, weights, constants = product.record_words(pairs)
-    size = product.staged_bytes(pairs, staging)
+    biases, weights, constants = shape.record_words(pairs)
+    size = shape.staged_bytes(pairs, staging)
     moves = _copy(size // 4) if staging == "copy" else [*_copy(biases), *_expand(weights), *_copy(constants)]
     lines = [*add_constant(_SPARE, _INPUTS, -size), *moves, f"str {_WEIGHTS}, [sp, #{_NEXT_RECORD}]"]
     return lines + add_constant(_WEIGHTS, _INPUTS, -size)
@@ -219,100 +219,112 @@ def _expand(words: int) -> list[str]:
 
 
 class _Tile:
-    def __init__(self, product: Product, pairs: int, rows: int) -> None:
-        self.product, self.pairs, self.rows = product, pairs, rows
+    def __init__(self, shape: MatrixShape, pairs: int, rows: int, missing: int) -> None:
+        self.shape, self.pairs, self.rows = shape, pairs, rows
         self.free = REGISTERS[2 : -2 * pairs * rows]  # the low registers, whose loads are short
         sums = iter(REGISTERS[-2 * pairs * rows :])
         self.sums = [[next(sums) for _ in range(2 * pairs)] for _ in range(rows)]
-        self.plane_bytes, self.plane_weight_bytes = 4 * product.lines, 4 * product.size * pairs
-        self.bias_bytes = 4 * product.record_words(pairs)[0]
-        reach = 4 * ((rows - 1) * product.stride + (product.size - 1) * product.dilation)
+        self.plane_bytes, self.plane_weight_bytes = 4 * shape.lines, 4 * shape.size * pairs
+        self.bias_bytes = 4 * shape.record_words(pairs)[0]
+        reach = 4 * ((rows - 1) * shape.stride + (shape.size - 1) * shape.dilation)
+        self.present = reach // 4 + 1 - missing  # lines
         self.longest_body = (LONGEST_OFFSET - reach) // self.plane_bytes + 1
 
     def whole(self, unroll: int, inputs: int, weights: int, out: int) -> tuple[list[str], float]:
         """The code and its cycles. It moves the three pointers by so many bytes."""
-        turns, head = divmod(self.product.planes, unroll)
-        if turns == 1:
-            turns, head = 0, self.product.planes
-        first = self.products(head, starts=True)
-        assert first is not None
-        lines = self._start(head) + first
-        cycles = cycles_of(lines)
-        if turns:
-            counts = len(self.free) > 4 + (not self.product.shared)  # else the loop's end waits on the stack
-            body = self.products(unroll, starts=False, registers=self.free[:-1] if counts else self.free)
-            assert body
-            body += add_constant(_INPUTS, _INPUTS, unroll * self.plane_bytes)
-            body += add_constant(_WEIGHTS, _WEIGHTS, unroll * self.plane_weight_bytes)
-            lines += add_constant(_INPUTS, _INPUTS, head * self.plane_bytes)
-            lines += add_constant(_WEIGHTS, _WEIGHTS, head * self.plane_weight_bytes)
-            if counts:
-                lines += counted_loop(turns, body, Label.DEPTH, self.free[-1])
-            else:
-                end = f"{_SPARE}, [sp, #{_DEPTH_END}]"
-                lines += [*add_constant(_SPARE, _WEIGHTS, turns * unroll * self.plane_weight_bytes), f"str {end}"]
-                lines += [f"{Label.DEPTH}:", *body, f"ldr {end}", f"cmp {_WEIGHTS}, {_SPARE}", f"bne {Label.DEPTH}b"]
-            cycles += turns * (cycles_of(body) + (3 if counts else 5)) + 1 + 2 * (head > 0)
-        passed = self.product.planes if turns else 0
-        rest = self.finish(out, self.bias_bytes + (self.product.planes - passed) * self.plane_weight_bytes)
+        planes = self.shape.planes
+        lines = self._start(loops=unroll < planes)
+        if unroll == planes:
+            lines += self._products(range(planes), starts=True)
+            cycles, passed = cycles_of(lines), 0
+        else:
+            loop, loop_cycles = self._loop(unroll)
+            lines, cycles, passed = lines + loop, cycles_of(lines) + loop_cycles, planes
+        rest = self.finish(out, self.bias_bytes + (self.shape.planes - passed) * self.plane_weight_bytes)
         assert rest
         rest += add_constant(_INPUTS, _INPUTS, inputs - passed * self.plane_bytes)
         rest += add_constant(_WEIGHTS, _WEIGHTS, weights - passed * self.plane_weight_bytes)
         return lines + rest, cycles + cycles_of(rest)
 
-    def _start(self, head: int) -> list[str]:
-        """The biases go into the last row's sums, and the first products of the other rows start from those."""
-        if not self.product.rounding:
-            return [f"mov {total}, #0" for sums in self.sums for total in sums] * (not head)
+    def _start(self, *, loops: bool) -> list[str]:
+        """The biases go into the last row's sums. Without a loop, the other rows' first products start from those."""
+        if not self.shape.rounding:
+            return [f"mov {total}, #0" for sums in self.sums for total in sums] * loops
         loads = [f"ldr {total}, [{_WEIGHTS}, #{4 * index}]" for index, total in enumerate(self.sums[-1])]
-        moves = [
-            f"mov {total}, {bias}" for sums in self.sums[:-1] for total, bias in zip(sums, self.sums[-1], strict=True)
-        ]
-        return loads + moves * (not head)
+        pairs = itertools.chain(*(zip(sums, self.sums[-1], strict=True) for sums in self.sums[:-1]))
+        return loads + [f"mov {total}, {bias}" for total, bias in pairs] * loops
 
-    def products(self, planes: int, *, starts: bool, registers: Sequence[str] = ()) -> list[str] | None:
-        product = self.product
-        if self.longest_body < 1:
-            return None
+    def _loop(self, unroll: int) -> tuple[list[str], int]:
+        """Over all planes. Where they do not fill the turns, the first turn is entered in its middle."""
+        turns, skipped = -(-self.shape.planes // unroll), -self.shape.planes % unroll
+        counts = len(self.free) > 4 + (not self.shape.shared)  # else the loop's end waits on the stack
+        free, counter = (self.free[:-1], self.free[-1]) if counts else (self.free, _SPARE)
+        slot = f"{counter}, [sp, #{_DEPTH_END}]"
+        end = add_constant(counter, _WEIGHTS, self.shape.planes * self.plane_weight_bytes)
+        before = load_constant(counter, turns) if counts else [*end, f"str {slot}"]
+        before += [*self._move(-skipped), f"b {Label.ENTRY}f"] * (skipped > 0)
+        early = [*self._products(range(skipped), free), f"{Label.ENTRY}:"]
+        late = [*self._products(range(skipped, unroll), free), *self._move(unroll)]
+        late += [f"subs {counter}, #1"] if counts else [f"ldr {slot}", f"cmp {_WEIGHTS}, {counter}"]
+        late.append(f"bne {Label.DEPTH}b")
+        cycles = cycles_of(before) + (skipped > 0) + (turns - 1) * cycles_of(early) + turns * cycles_of(late) - 1
+        return [*before, f"{Label.DEPTH}:", *early, *late], cycles
+
+    def _move(self, planes: int) -> list[str]:
+        inputs = add_constant(_INPUTS, _INPUTS, planes * self.plane_bytes)
+        return inputs + add_constant(_WEIGHTS, _WEIGHTS, planes * self.plane_weight_bytes)
+
+    def _products(self, planes: range, free: Sequence[str] = (), *, starts: bool = False) -> list[str]:
+        return allocated(self._steps(planes, starts=starts), free or self.free)
+
+    def products(self, planes: range) -> list[str] | None:
+        """None if the registers or the loads' reach do not suffice."""
+        return allocate(self._steps(planes, starts=False), self.free) if self.longest_body > 0 else None
+
+    def _steps(self, planes: range, *, starts: bool) -> list[Step]:
+        shape = self.shape
         steps: list[Step] = []
-        offsets = itertools.count(self.bias_bytes, 4)
-        for plane in range(planes):
+        for plane in planes:
             held: dict[int, Load] = {}
-            for k in product.order:
-                lines = [row * product.stride + k * product.dilation for row in range(self.rows)]
+            offsets = itertools.count(self.bias_bytes + plane * self.plane_weight_bytes, 4)
+            for k in shape.order:
+                lines = [
+                    line for row in range(self.rows) if (line := row * shape.stride + k * shape.dilation) < self.present
+                ]
                 held = {line: held.get(line) or Load(_INPUTS, plane * self.plane_bytes + 4 * line) for line in lines}
                 for pair in range(self.pairs):
                     both, low = Load(_WEIGHTS, next(offsets)), Temporary()
-                    high = both if product.shared else Temporary()
-                    steps += [("sxtb16 {}, {}, ror #8", high, both)] * (not product.shared)
-                    steps += self._accumulate(2 * pair + 1, list(held.values()), high, starts=starts)
-                    steps.append(("sxtb16 {}, {}", low, both))
-                    steps += self._accumulate(2 * pair, list(held.values()), low, starts=starts)
+                    high = both if shape.shared else Temporary()
+                    if held:
+                        steps += [("sxtb16 {}, {}, ror #8", high, both)] * (not shape.shared)
+                        steps += self._accumulate(2 * pair + 1, list(held.values()), high, starts=starts)
+                        steps.append(("sxtb16 {}, {}", low, both))
+                        steps += self._accumulate(2 * pair, list(held.values()), low, starts=starts)
                 starts = False
-        return allocate(steps, registers or self.free)
+        return steps
 
     def _accumulate(self, column: int, inputs: Sequence[Load], weights: Operand, *, starts: bool) -> Iterator[Step]:
-        for sums, value in zip(self.sums, inputs, strict=True):
-            if starts and not self.product.rounding:
+        for sums, value in zip(self.sums, inputs, strict=False):
+            if starts and not self.shape.rounding:
                 yield "smuad {}, {}, {}", sums[column], weights, value
             else:
                 yield "smlad {}, {}, {}, {}", sums[column], weights, value, (self.sums[-1] if starts else sums)[column]
 
     def finish(self, onward: int, constants_offset: int = 0) -> list[str] | None:
-        product, rounding = self.product, self.product.rounding
-        if (self.rows - 1) * product.out_stride + 8 * self.pairs > LONGEST_OFFSET:
+        shape, rounding = self.shape, self.shape.rounding
+        if (self.rows - 1) * shape.out_stride + 8 * self.pairs > LONGEST_OFFSET:
             return None
         steps: list[Step] = []
         offsets = itertools.count(constants_offset, 4)
-        common = [Load("sp", _COMMON + 4 * index) for index in range(len(product.common))]
-        if product.shared:
+        common = [Load("sp", _COMMON + 4 * index) for index in range(len(shape.common))]
+        if shape.shared:
             steps += [
                 ("sub {0}, {0}, {1}", *sums[low : low + 2][::-1])
                 for sums in self.sums
                 for low in range(0, len(sums), 2)
             ]
         for column, totals in enumerate(zip(*self.sums, strict=True)):
-            lowers = product.shared and column % 2 == 1  # it holds 256 times its sum
+            lowers = shape.shared and column % 2 == 1  # it holds 256 times its sum
             if not rounding:
                 steps += [("asr {0}, {0}, #8", total) for total in totals] * lowers
                 continue
@@ -323,7 +335,7 @@ class _Tile:
             )
         out, store, width = Load("sp", _OUT), *(("strb", 1) if rounding else ("str", 4))
         for row, sums in enumerate(self.sums):
-            place = row * product.out_stride
+            place = row * shape.out_stride
             steps += [
                 ("{} {}, [{}, #{}]", store, total, out, place + width * index) for index, total in enumerate(sums)
             ]
