@@ -1,8 +1,10 @@
 import pytest
 
+from firmware_export.run import missing_tools
+
 
 @pytest.fixture(params=["portable", "cortex-m4", "cortex-m55"])
 def target(request, require_tools):
-    """Each target of the compiler, if the tools that run it are there."""
-    require_tools(*(["cc"] if request.param == "portable" else ["arm-none-eabi-gcc", "qemu-system-arm"]))
+    """The targets with kernels for many operators, if their tools are there. See test_tuning.py for the others."""
+    require_tools(*missing_tools("host" if request.param == "portable" else request.param))
     return request.param

@@ -5,13 +5,18 @@ import os
 import numpy as np
 import pytest
 
-from firmware_export.compiler import compile_network
-from firmware_export.graph import read_graph
+from firmware_export.kernels.allowance import Allowance
 from tests.firmware_export.graphs import Model, check, run_litert
 
 pytestmark = pytest.mark.parametrize("target", ["cortex-m55"], indirect=True)
 ROUNDS = int(os.environ.get("LOWASC_RANDOM_GRAPHS", "1"))
 PRECISIONS = [("int8",), ("int16",), ("float32", "float32"), ("float32", "float16"), ("float32", "int8")]
+
+
+@pytest.fixture
+def short_of_flash(monkeypatch):
+    """So that pruned layers take their own kernels."""
+    monkeypatch.setattr(Allowance, "short_of_flash", True)
 
 
 def check_built(build, target, seed, *precision, **options):
@@ -42,13 +47,13 @@ def random_layers(model, count=10):
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize("precision", PRECISIONS, ids="-".join)
-def test_random_layers(target, precision, seed):
+def test_random_layers(short_of_flash, target, precision, seed):
     count = 40 if precision == ("int8",) else 10
     check_built(lambda model: random_layers(model, count), target, 10 * seed + PRECISIONS.index(precision), *precision)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS[:2] + PRECISIONS[3:4], ids="-".join)
-def test_dense_layers_and_their_streamed_form(target, precision):
+def test_dense_layers_and_their_streamed_form(short_of_flash, target, precision):
     def build(model):
         for depth, units, zeros in ((15, 9, 0), (16, 8, 0), (177, 35, 0), (700, 12, 0.8), (4200, 2, 0.9)):
             model.output(model.dense(model.input((1, 1, 1, depth)), units, zeros=zeros, per_channel=depth % 2 == 0))
@@ -104,10 +109,8 @@ def test_vectors_take_under_half_the_instructions_of_scalar_code(target, precisi
     assert runs[0].costs.instructions < runs[1].costs.instructions / 2
 
 
-def test_pruned_weights_take_less_flash(target):
-    sizes = []
-    for zeros in (0, 0.8):
-        model = Model()
-        model.output(model.conv(model.input((1, 8, 8, 16)), 32, (5, 5), zeros=zeros))
-        sizes.append(compile_network(read_graph(model.to_bytes()), target=target).constant_bytes)
-    assert sizes[1] < 0.45 * sizes[0]
+def test_pruned_weights_take_less_flash_when_it_is_short(target):
+    model = Model()
+    model.output(model.conv(model.input((1, 8, 8, 16)), 32, (5, 5), zeros=0.8))
+    roomy, short = (check(model.to_bytes(), target, flash_bytes=limit)[0].constant_bytes for limit in (None, 9000))
+    assert short < 0.45 * roomy

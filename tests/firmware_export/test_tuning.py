@@ -100,3 +100,21 @@ def test_limits_narrow_the_allowance_until_they_hold():
     for limits in ({"ram_bytes": 900}, {"flash_bytes": 400}):
         with pytest.raises(InputError, match="the network needs"):
             fit(sizes, tuple, **limits)
+
+
+@pytest.mark.parametrize("steps", [30, 31])
+def test_a_network_along_time_computes_several_steps_at_once(run, steps):
+    model = Model(8)
+    x = model.conv(model.input((1, 1, steps, 41)), 48, (1, 3), activation="RELU")
+    y = model.conv(model.conv(x, "depthwise", (1, 5)), 48, (1, 1))
+    model.output(model.reduce("MEAN", model.conv(model.binary("ADD", x, y), 64, (1, 3), stride=(1, 2)), [2]))
+    roomy, short = (run(model, cycles=True, ram_bytes=limit)[1] for limit in (None, 1500))
+    assert short.memory.state <= 1500
+    assert roomy.cycles < 0.85 * short.cycles
+
+
+@pytest.mark.parametrize(
+    ("target", "machine"), [("cortex-m4", "cortex-m3"), ("cortex-m55", "cortex-m4"), ("rv32", "host")]
+)
+def test_a_core_that_lacks_the_instructions_gets_the_portable_kernels(run, target, machine):
+    run(layer(8, 4, 4), target, machine)

@@ -22,8 +22,8 @@ _CLEARED, _TURNS, _SPREAD = "r0", "r0", "r2"
 
 
 def may_pay(job: ConvolutionJob) -> bool:
-    """By the least that the encoding can take, which is a byte and a half for each weight."""
-    return pays(job, job.weights.size - 1.5 * np.count_nonzero(job.weights))
+    """Spreading costs time, so flash must be short. The encoding takes at least a byte and a half for each weight."""
+    return job.allowance.short_of_flash and pays(job, job.weights.size - 1.5 * np.count_nonzero(job.weights))
 
 
 def pays(job: ConvolutionJob, saved_bytes: float) -> bool:
