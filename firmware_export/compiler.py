@@ -38,6 +38,7 @@ class CompiledNetwork:
     constant_bytes: int  # weights and tables
     macs: int  # of one invocation, as the file defines its layers
     whole_layers: tuple[str, ...] = field(repr=False)  # those that run after the last push
+    code_bytes: int = 0  # an estimate
     stateful: bool = False  # whether an invocation depends on those before it
     unstreamed: dict[str, str] = field(default_factory=dict, repr=False)  # why layers hold a whole clip, by name
     looped: tuple[tuple[int, int], ...] = field(default=(), repr=False)  # the file's outputs and inputs that are joined
@@ -110,6 +111,7 @@ def compile_network(
         layers=tuple(stage.node.name for stage in stages),
         state_bytes=written.state_bytes,
         constant_bytes=written.caller.unit.constant_bytes,
+        code_bytes=written.caller.unit.code_bytes,
         macs=macs,
         whole_layers=tuple(stage.node.name for stage in stages if not stage.clock),
         stateful=network.stateful,

@@ -25,8 +25,8 @@ class EventOptions:
             raise InputError(f"there is a threshold for {', '.join(map(repr, unknown))}, which it has no class for")
         if not all(value > 0 for value in (self.threshold, *self.thresholds.values())):
             raise InputError("a threshold must be above 0")
-        if not 0 <= self.smooth_seconds <= MOST_SMOOTHED_DECISIONS * period:
-            raise InputError(f"smoothing can span 0 to {MOST_SMOOTHED_DECISIONS * period:.4g} s")
+        if not 0 <= self.smooth_seconds <= (longest := max(MOST_SMOOTHED_DECISIONS * period, 1)):
+            raise InputError(f"smoothing can span 0 to {longest:.4g} s")
         if not 0 <= self.hold_off_seconds <= _LONGEST_HOLD_OFF:
             raise InputError(f"a hold-off can last 0 to {_LONGEST_HOLD_OFF:,} s")
 
@@ -34,7 +34,7 @@ class EventOptions:
         return np.minimum([self.thresholds.get(name, self.threshold) for name in classes], NEVER).astype(np.float32)
 
     def smoothed_decisions(self, period: float) -> int:
-        return max(1, round(self.smooth_seconds / period))
+        return min(max(1, round(self.smooth_seconds / period)), MOST_SMOOTHED_DECISIONS)
 
     def held_decisions(self, period: float) -> int:
         return round(self.hold_off_seconds / period)

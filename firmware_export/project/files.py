@@ -1,21 +1,23 @@
 """A whole C project around a compiled network: making its files, and reading it back to run it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from firmware_export.compiler import CompiledNetwork, Port, compile_network
+from firmware_export.compiler import CompiledNetwork, Port
 from firmware_export.errors import InputError
 from firmware_export.graph import Graph
+from firmware_export.ir.sliding import Sliding
 from firmware_export.metadata import Metadata
 from firmware_export.project.application import Application
 from firmware_export.project.events import EventOptions
 from firmware_export.project.options import Layout, ProjectOptions
-from firmware_export.project.probes import last_function, with_probes
+from firmware_export.project.planning import plan_application
 from firmware_export.project.self_test import self_test_source
 from firmware_export.targets import CORES, TARGETS
 
@@ -49,36 +51,28 @@ def make_project(
     prefix: str = "model",
     layout: Layout = "cmake",
     self_test: bool = True,
+    loops: Sequence[tuple[int, int]] = (),
     model_hash: str = "",
     **choices: Any,
 ) -> Project:
     """Compile `graph`, with whatever `metadata` says of its classes and front ends. `self_test` needs a C compiler.
 
-    `choices` are the fields of ProjectOptions, and `model_hash` is the SHA-256 of the graph's file.
+    `loops` are the places of each output and input that carry state. `model_hash` is the SHA-256 of the graph's file.
+    `choices` are the fields of ProjectOptions.
     """
     options = ProjectOptions(**choices)
-    time_axis: int | Literal["auto"] = "auto" if metadata.time_axis is None else metadata.time_axis
-    probed = with_probes(graph) if self_test else graph
-    compiled = compile_network(probed, target=target, prefix=prefix, time_axis=time_axis)
-    ports = len(compiled.outputs) - (len(probed.outputs) - len(graph.outputs))
-    network, probes = replace(compiled, outputs=compiled.outputs[:ports]), compiled.outputs[ports:]
-    last = last_function(graph, graph.outputs[0])
-    application = Application(network, metadata, last is not None and last.name in ("SOFTMAX", "LOGISTIC"), options)
-    sources = dict(network.files)
-    floats = any(tensor.dtype.kind == "f" for tensor in graph.tensors)
-    if target != "portable":  # so that the same project builds, and can be tested, on a desktop
-        portable = compile_network(probed, target="portable", prefix=prefix, time_axis=time_axis).files
-        condition = CORES[target].can_build(floats=floats)
-        sources = {
-            name: f"#if {condition}\n\n{text}\n#else\n\n{portable[name]}\n#endif\n" for name, text in sources.items()
-        }
+    application = plan_application(
+        graph, metadata, options, target=target, prefix=prefix, probed=self_test, loops=loops
+    )
+    sources = dict(application.network.files)
     identity = {"model_hash": model_hash, "generator": f"lowasc {version('lowasc')}"}
-    sources[f"{prefix}.h"] = application.render("application.h", self_test=self_test, probes=probes, **identity)
+    sources[f"{prefix}.h"] = application.render("application.h", self_test=self_test, **identity)
     sources[f"{prefix}.c"] = application.render("application.c")
     sources |= application.front_end.sources()
     description = _describe(application, [*sources], identity)
     if self_test:
-        sources[f"{prefix}_self_test.c"] = self_test_source(application, sources, probes=probes, exact=not floats)
+        exact = all(tensor.dtype.kind != "f" for tensor in graph.tensors)
+        sources[f"{prefix}_self_test.c"] = self_test_source(application, sources, exact=exact)
     sources[f"{prefix}_network.c"] = _section_macro(prefix, options) + sources[f"{prefix}_network.c"]
     files = _outer_files(application, [name for name in sources if name.endswith(".c")], layout, self_test)
     files |= {f"src/{name}": text for name, text in sources.items()}
@@ -160,6 +154,7 @@ def _restore(entry: dict[str, Any], path: Path) -> Application:
         facts[side] = tuple(
             Port(**port | {"shape": tuple(port["shape"]), "dtype": np.dtype(port["dtype"])}) for port in facts[side]
         )
+    facts["sliding"] = facts.get("sliding") and Sliding(**facts["sliding"])
     metadata = Metadata.from_bytes(json.dumps(entry["metadata"]).encode(), source=path)
     options = ProjectOptions(**entry["options"] | {"events": EventOptions(**entry["options"]["events"])})
     return Application(CompiledNetwork(**facts), metadata, entry["gives_probabilities"], options)

@@ -1,5 +1,6 @@
 """What lies before a network's last function, which can saturate and so hide a fault from the self-test."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from firmware_export.graph import Graph, Operator
@@ -19,9 +20,9 @@ def last_function(graph: Graph, tensor: int) -> Operator | None:
     return None
 
 
-def with_probes(graph: Graph) -> Graph:
-    """The graph with a further output for the input of each last function that saturates."""
-    functions = [last_function(graph, tensor) for tensor in graph.outputs]
+def with_probes(graph: Graph, results: Sequence[int]) -> Graph:
+    """The graph with a further output for the input of the last function of each of `results`, if it saturates."""
+    functions = [last_function(graph, tensor) for tensor in results]
     hidden = [operator.inputs[0] for operator in functions if operator and operator.name in _SATURATES]
     small = [index for index in hidden if graph.tensors[index].size <= _LARGEST_PROBE and index not in graph.inputs]
     return replace(graph, outputs=(*graph.outputs, *(i for i in dict.fromkeys(small) if i not in graph.outputs)))

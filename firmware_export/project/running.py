@@ -57,7 +57,7 @@ def run_audio(
     }}"""
     warm_up_pushes = -(-warm_up // piece)
     pushes = warm_up_pushes - (warm_up - length) // piece
-    job = _job(application, body, pushes, 2 * piece, application.decisions_in(length) * record.itemsize)
+    job = _job(application, body, pushes, 2 * piece, application.timing.decisions_in(length) * record.itemsize)
     job = replace(job, warm_up_pushes=warm_up_pushes, outside_layers="(front end and glue)")
     return _decisions(record, *program.run(job, as_records(pcm), cycles=cycles, profile=profile))
 

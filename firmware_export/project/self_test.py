@@ -11,6 +11,7 @@ from firmware_export.run import build
 from firmware_export.run.network import run_built_network
 
 _TRIALS = 2  # loud noise, then noise at a quarter of its size
+_MOST_WARM_UPS, _WARM_UP_MACS = 64, 20_000_000  # of the invocations that fill a model's own state
 _MULTIPLIER = 2654435761
 _MOST_VALUES = 128  # of an output, spread evenly over it
 _UNCHECKED = 3e38
@@ -30,27 +31,26 @@ class _Golden:
         return self.values.shape[1]
 
 
-def self_test_source(
-    application: Application, sources: dict[str, str], *, probes: tuple[Port, ...], exact: bool
-) -> str:
-    """`probes` are the network's outputs after the application's own.
-
-    `exact` says that the network computes in integers alone, so that every processor gives the same bytes.
-    """
-    network = replace(application.network, outputs=application.network.outputs + probes)
-    heard_output = len(application.network.outputs) if probes else 0
+def self_test_source(application: Application, sources: dict[str, str], *, exact: bool) -> str:
+    """`exact` says that the network computes in integers alone, so that every processor gives the same bytes."""
+    network = replace(application.network, outputs=application.network.outputs + application.probes)
+    heard_output = len(application.network.outputs) if application.probes else 0
+    warm_up = application.early_invocations
+    if application.has_own_state:
+        warm_up = min(_MOST_WARM_UPS, _WARM_UP_MACS // (network.macs + 1)) // 2 * 2
     with build(sources) as program:
-        outputs = run_built_network(program, network, [trial_inputs(port) for port in network.inputs]).outputs
+        inputs = [trial_inputs(port, warm_up + _TRIALS) for port in network.inputs]
+        outputs = [cases[warm_up:] for cases in run_built_network(program, network, inputs).outputs]
         tolerance = 0 if exact else _FLOAT_TOLERANCE
         goldens = [_golden(port, cases, tolerance) for port, cases in zip(network.outputs, outputs, strict=True)]
         if application.takes_audio:
-            pcm, port = trial_audio(application.first_decision_samples), network.outputs[heard_output]
+            pcm, port = trial_audio(application.timing.first), network.outputs[heard_output]
             heard = run_audio(program, application, pcm, watched=(heard_output, port)).outputs
             goldens.append(_golden(port, heard, _AUDIO_TOLERANCE))
     scalings = [
         f"* {_scaling(p)[0]:g}f" if p.dtype.kind == "f" else "* {} + {}".format(*_scaling(p)) for p in network.inputs
     ]
-    constants = {"trials": _TRIALS, "multiplier": _MULTIPLIER, "unchecked": _UNCHECKED}
+    constants = {"warm_up": warm_up, "trials": warm_up + _TRIALS, "multiplier": _MULTIPLIER, "unchecked": _UNCHECKED}
     return application.render(
         "self_test.c",
         goldens=goldens,
@@ -61,14 +61,14 @@ def self_test_source(
     )
 
 
-def trial_inputs(port: Port) -> np.ndarray:
+def trial_inputs(port: Port, trials: int = _TRIALS) -> np.ndarray:
     """The tensors that the self-test computes for an input: (trials, *its shape)."""
     factor, offset = _scaling(port)
-    noise = _noise(port.size * _TRIALS).reshape(-1, _TRIALS).T
-    pushed = np.trunc(noise / (1 + 3 * np.arange(_TRIALS))[:, None]) * factor + offset
-    cases = np.empty((_TRIALS, port.size), port.dtype)
+    noise = _noise(port.size * trials).reshape(-1, trials).T
+    pushed = np.trunc(noise / (1 + 3 * (np.arange(trials) % 2))[:, None]) * factor + offset
+    cases = np.empty((trials, port.size), port.dtype)
     cases[:, port.split(np.arange(port.size).reshape(port.shape)).ravel().astype(int)] = pushed
-    return cases.reshape(_TRIALS, *port.shape)
+    return cases.reshape(trials, *port.shape)
 
 
 def _scaling(port: Port) -> tuple[float, int]:

@@ -25,6 +25,9 @@ def predict(
     hop: Annotated[
         float | None, typer.Option(help="Seconds from one window's start to the next. Default: the clip length.")
     ] = None,
+    slide: Annotated[
+        bool, typer.Option(help="Whether a .tflite file's overlapping windows are those of its sliding firmware.")
+    ] = True,
     for_device: Annotated[
         list[str] | None, typer.Option(metavar="DEVICE=MODEL", help="A model for one recording device's clips.")
     ] = None,
@@ -49,7 +52,9 @@ def predict(
         found = detect(model_or_project(model), *audio, rules=events, hop=hop, output=output)
         print_events(found, output=output, as_json=as_json)
         return
-    table = predict(model_or_project(model), *audio, output=output, timeline=timeline, hop=hop, for_device=routes)
+    table = predict(
+        model_or_project(model), *audio, output=output, timeline=timeline, hop=hop, slide=slide, for_device=routes
+    )
     summary = {"clips": len(table.filenames), "classes": table.classes, "output": output}
     if output is not None:
         print_json(summary) if as_json else print(f"Wrote {output}: {len(table.filenames):,} rows")

@@ -82,13 +82,22 @@ def cut_windows(
     return Windows(tuple(window for group in groups for window in group), np.array(list(map(len, groups)), np.intp))
 
 
+def regular_windows(clips: Sequence[Clip], counts: Sequence[int], *, length: float, hop: float) -> Windows:
+    """So many windows of each clip, one every `hop` seconds from its start, as firmware decides on them."""
+    groups = (_stretches(clip, np.arange(count) * hop, length) for clip, count in zip(clips, counts, strict=True))
+    return Windows(tuple(window for group in groups for window in group), np.array(counts, np.intp))
+
+
 def _windows(clip: Clip, seconds: float, length: float, hop: float, slack: float) -> list[Clip]:
     last = max(seconds - length, 0)
-    starts = np.arange(0, last + hop - slack, hop).clip(max=last).tolist()
+    return _stretches(clip, np.arange(0, last + hop - slack, hop).clip(max=last), min(length, seconds))
+
+
+def _stretches(clip: Clip, starts: np.ndarray, length: float) -> list[Clip]:
     filename = clip.name if clip.onset is None else clip.name.rsplit("#t=", 1)[0]
     windows = []
-    for start in starts:
+    for start in starts.tolist():
         onset = round((clip.onset or 0) + start, 6)
-        offset = round(onset + min(length, seconds), 6)
+        offset = round(onset + length, 6)
         windows.append(replace(clip, name=segment_name(filename, onset, offset), onset=onset, offset=offset))
     return windows

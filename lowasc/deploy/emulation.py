@@ -132,7 +132,7 @@ def emulate(
         wait_cycles=costs.wait_cycles,
         invocations=len(run.outputs[0]) if isinstance(run, NetworkRun) else 1,
         events=tuple(
-            HeardEvent(classes[label], application.clip_end(start), application.clip_end(end), peak)
+            HeardEvent(classes[label], application.timing.clip_end(start), application.timing.clip_end(end), peak)
             for label, start, end, peak in events
         ),
     )
@@ -162,7 +162,7 @@ def _decisions(application: Application, trial: Trial, run: Decisions | NetworkR
     rows = zip(run.labels[0, :count].tolist(), run.probabilities[0, :count].tolist(), strict=True)
     return tuple(
         Decision(
-            application.clip_end(index) if application.takes_audio else None,
+            application.timing.clip_end(index) if application.takes_audio else None,
             classes[label] if label >= 0 else None,
             dict(zip(classes, probabilities, strict=True)),
         )

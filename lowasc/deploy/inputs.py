@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from firmware_export.compiler import Port
-from firmware_export.metadata import InputDescription, MelTables
+from firmware_export.metadata import FrameTables, InputDescription
+from firmware_export.project.timing import Timing
 from lowasc.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def read_tensors(paths: Sequence[Path], ports: Sequence[Port]) -> list[np.ndarra
 
 
 def read_pcm(
-    path: Path, tables: MelTables, *, whole: bool = False, onset: float | None = None, offset: float | None = None
+    path: Path, tables: FrameTables, *, whole: bool = False, onset: float | None = None, offset: float | None = None
 ) -> np.ndarray:
     """int16 samples of one clip, padded or cut as in training; with `whole`, of all the recording."""
     from lowasc.io.audio import fit_length, read_audio
@@ -41,6 +42,11 @@ def read_pcm(
         raise InputError(f"{path}: is longer than the limit of {LONGEST_STREAM:,} samples")
     waveform = fit_length(waveform, max(waveform.shape[1], tables.clip_samples), pad=tables.fill, cut=tables.cut)
     return np.clip(np.rint(waveform[0] * 32768), -32768, 32767).astype(np.int16)
+
+
+def with_context(pcm: np.ndarray, timing: Timing) -> np.ndarray:
+    """Mirror the end of a recording, for a sliding network, which hears a little beyond each clip before it decides."""
+    return np.pad(pcm, (0, max(timing.delay, timing.first - len(pcm))), "symmetric")
 
 
 def front_end_of(description: InputDescription, project: Path) -> "FrontEnd":

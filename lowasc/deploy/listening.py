@@ -12,8 +12,8 @@ from firmware_export.project.files import read_project
 from firmware_export.project.running import run_audio, run_features
 from firmware_export.run import Program, build
 from lowasc.data import Clip
-from lowasc.data.windows import cut_windows
-from lowasc.deploy.inputs import front_end_of, read_pcm
+from lowasc.data.windows import Windows, cut_windows, regular_windows
+from lowasc.deploy.inputs import front_end_of, read_pcm, with_context
 from lowasc.errors import InputError
 from lowasc.features import FrontEnd
 from lowasc.features.extraction import as_excerpt, compute_excerpts
@@ -37,19 +37,57 @@ class ProjectListener:
         if not metadata.inputs:
             raise InputError(f"{folder}: has no front end, so it cannot hear audio; generate it with --features")
         front_ends = [front_end_of(description, folder) for description in metadata.inputs]
-        if application.takes_audio and timeline:
-            hop = hop or application.decision_seconds
-        windows = cut_windows(clips, *front_ends, hop=hop, name_all=timeline)
+        is_stream = application.takes_audio and application.is_continuous
+        if is_stream and hop is not None:
+            period = application.timing.period_seconds
+            raise InputError(f"{folder}: decides every {period:.4g} s, as it was generated to; give no --hop")
         with build(project.sources) as program:
-            values = np.concatenate(list(_clip_by_clip(program, application, front_ends, windows.clips)), dtype=float)
-        independent = metadata.output == "sigmoid"
-        if not independent:
-            values /= values.sum(1, keepdims=True)  # in int8, each was rounded to 1/256
+            if is_stream:
+                windows, values = _streamed(program, application, clips)
+            else:
+                if application.takes_audio and timeline:
+                    hop = hop or application.timing.period_seconds
+                windows = cut_windows(clips, *front_ends, hop=hop, name_all=timeline)
+                values = np.concatenate(list(_clip_by_clip(program, application, front_ends, windows.clips)))
+        values = values.astype(np.float64)
+        if metadata.output != "sigmoid":
+            values /= np.maximum(values.sum(1, keepdims=True), 0.5)  # in int8, each was rounded; in quiet, all are 0
+        if not timeline and application.has_own_state and metadata.output == "sigmoid":
+            values = np.maximum.reduceat(values, windows.counts.cumsum() - windows.counts)  # a detector fires briefly
+        elif not timeline:
+            values = windows.mean(values)
         names = tuple(clip.name for clip in (windows.clips if timeline else clips))
-        table = Predictions(
-            names, metadata.classes, values if timeline else windows.mean(values), independent=independent
-        )
+        independent = metadata.output == "sigmoid" or application.options.gate_db is not None
+        table = Predictions(names, metadata.classes, values, independent=independent)
         return table, windows.owners if timeline else np.arange(len(clips))
+
+
+def _streamed(program: Program, application: Application, clips: Sequence[Clip]) -> tuple[Windows, np.ndarray]:
+    """Every decision on each recording, as a board would make them."""
+    timing, values, batch = application.timing, list[np.ndarray](), list[np.ndarray]()
+
+    def run_batch() -> None:
+        longest = max(map(len, batch))  # silence after a recording's end changes no earlier decision
+        pcm = np.stack([np.pad(samples, (0, longest - len(samples))) for samples in batch])
+        rows = zip(run_audio(program, application, pcm).probabilities, batch, strict=True)
+        values.extend(row[: timing.decisions_in(len(samples))] for row, samples in rows)
+        advance(len(batch))
+        batch.clear()
+
+    with progress_bar("Predicting", len(clips)) as advance:
+        for samples in map_in_order(partial(_recording, application), clips, workers=worker_count(None)):
+            if batch and (len(batch) + 1) * max(len(samples), *map(len, batch)) > _BATCH_SAMPLES:
+                run_batch()
+            batch.append(samples)
+        run_batch()
+    counts = list(map(len, values))
+    length = timing.clip / timing.sample_rate
+    return regular_windows(clips, counts, length=length, hop=timing.period_seconds), np.concatenate(values)
+
+
+def _recording(application: Application, clip: Clip) -> np.ndarray:
+    pcm = read_pcm(clip.path, application.audio, whole=True, onset=clip.onset, offset=clip.offset)
+    return with_context(pcm, application.timing)
 
 
 def _clip_by_clip(

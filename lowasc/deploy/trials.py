@@ -12,7 +12,7 @@ from firmware_export.project.application import Application
 from firmware_export.project.running import Decisions, run_audio, run_features
 from firmware_export.project.self_test import trial_audio, trial_inputs
 from firmware_export.run.network import NetworkRun, run_built_network
-from lowasc.deploy.inputs import front_end_of, read_pcm, read_tensors
+from lowasc.deploy.inputs import front_end_of, read_pcm, read_tensors, with_context
 from lowasc.errors import InputError
 
 Takes = Literal["audio", "features", "tensors"]
@@ -42,7 +42,7 @@ def prepare_trial(folder: Path, application: Application, paths: Sequence[Path],
     front_ends = [front_end_of(description, folder) for description in application.metadata.inputs]
     seconds = front_ends[0].clip_seconds if front_ends else None
     if application.takes_audio:
-        seconds = application.decision_seconds
+        seconds = application.timing.period_seconds
     if not is_audio:
         tensors = read_tensors(paths, network.inputs) if paths else [trial_inputs(port)[:1] for port in network.inputs]
         notes = [_NO_INPUT] * (not paths) + [_NO_FRONT_END] * bool(front_ends)
@@ -55,15 +55,20 @@ def prepare_trial(folder: Path, application: Application, paths: Sequence[Path],
 
 
 def _audio_trial(application: Application, path: Path | None, *, piece: int, stream: bool) -> Trial:
-    audio, period = application.audio, application.decision_samples
-    pcm = read_pcm(path, audio, whole=stream)[None] if path else trial_audio(audio.clip_samples)
-    warm_up, counted = 0, pcm.shape[1] if stream else period
-    if not stream and period < audio.clip_samples:
-        # Not all the overlapping clips run before the first decision, so count from there to the second.
-        pcm, warm_up = np.hstack([pcm, pcm[:, :period]]), audio.clip_samples
+    timing = application.timing
+    stream = stream or (path is not None and application.has_own_state)  # which has no clip to stop at
+    pcm = (
+        with_context(read_pcm(path, application.audio, whole=stream), timing)[None]
+        if path
+        else trial_audio(timing.first)
+    )
+    warm_up, counted = 0, pcm.shape[1] if stream else timing.period
+    if not stream and (application.is_continuous or timing.period < timing.clip):
+        # The work up to the first decision is not that of the later ones, so count from there to the second.
+        pcm, warm_up = np.resize(pcm[:, : timing.first], (1, timing.first + timing.period)), timing.first
     run = partial(run_audio, application=application, pcm=pcm, piece=piece, warm_up=warm_up)
-    notes = [_NO_INPUT] if path is None else [] if stream else _note_length(path, application.clip_end(0))
-    return Trial("audio", run, counted / audio.sample_rate, notes, stream)
+    notes = [_NO_INPUT] if path is None else [] if stream else _note_length(path, timing.clip_end(0))
+    return Trial("audio", run, counted / timing.sample_rate, notes, stream)
 
 
 def _note_length(path: Path, clip_seconds: float) -> list[str]:

@@ -5,7 +5,7 @@ The user's options say it. With labelled clips, what they leave open is guessed,
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -39,10 +39,6 @@ def output_kind(graph: Graph, output: int = 0) -> OutputKind:
     if maker and maker.name in _KINDS:
         return _KINDS[maker.name]
     return Metadata.from_bytes(graph.metadata[ENTRY_NAME]).output if ENTRY_NAME in graph.metadata else "logits"
-
-
-def describe_model(graph: Graph, **options: Any) -> Metadata:
-    return describe_file(graph, b"", DataOptions.given(None, **options)).metadata
 
 
 def describe_file(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from lowasc.inference.predictors import Model, Predictor, locate_model, open_pre
 from lowasc.io.workers import map_in_order, worker_count
 from lowasc.predictions import Predictions, check_table_output
 from lowasc.progress import note, progress_bar
+
+if TYPE_CHECKING:
+    from lowasc.inference.sliding import SlidingFile
 
 _TASK_VALUES = 2**17  # of features that a worker holds at once
 _TASK_CLIPS = 40
@@ -38,6 +41,7 @@ def predict(
     output: str | Path | None = None,
     timeline: bool = False,
     hop: float | None = None,
+    slide: bool = True,
     for_device: Mapping[str, Model] | None = None,
     workers: int | None = None,
 ) -> Predictions:
@@ -46,6 +50,7 @@ def predict(
     `model` is a system, a .tflite file that `export` made, or the name of a shipped model. A recording longer than the
     model's clip is heard whole, in windows that start every `hop` seconds (by default, end to end). It gets one row,
     the mean of its windows, or with `timeline` a row for each, named like `night.wav#t=10,20`.
+    A .tflite file's timeline of overlapping windows is that of its sliding firmware, unless `slide` is false.
 
     `for_device` gives some recording devices a model of their own. `model` takes the clips of all the others.
     """
@@ -59,7 +64,7 @@ def predict(
     clips = [*(source for source in sources if isinstance(source, Clip)), *find_clips(paths)]
     if not clips:
         raise InputError("there is no audio to predict: give audio files, folders or lists")
-    run = partial(_predict, timeline=timeline, hop=hop, workers=worker_count(workers))
+    run = partial(_predict, timeline=timeline, hop=hop, slide=slide, workers=worker_count(workers))
     if len(models) == 1:
         table, _ = run(model, clips)
     else:
@@ -72,14 +77,18 @@ def predict(
 
 
 def _predict(
-    model: "Model | Listener", clips: Sequence[Clip], *, timeline: bool, hop: float | None, workers: int
+    model: "Model | Listener", clips: Sequence[Clip], *, timeline: bool, hop: float | None, slide: bool, workers: int
 ) -> tuple[Predictions, np.ndarray]:
     """The table, and for each of its rows the index of the clip."""
     if callable(model):
         return model(clips, timeline=timeline, hop=hop)
     with open_predictor(model) as predictor:
-        windows = cut_windows(clips, *predictor.front_ends, hop=hop, name_all=timeline)
-        values = _outputs(predictor, windows.clips, workers=workers).astype(np.float64)
+        if timeline and slide and hop and (sliding := _sliding_file(model, predictor, clips, hop)):
+            windows, values = sliding.timeline(predictor, clips, partial(_outputs, workers=workers))
+        else:
+            windows = cut_windows(clips, *predictor.front_ends, hop=hop, name_all=timeline)
+            values = _outputs(predictor, windows.clips, workers=workers)
+    values = values.astype(np.float64)
     if predictor.output == "logits":
         values = softmax(values)
     elif predictor.output == "softmax":
@@ -91,6 +100,19 @@ def _predict(
     names = tuple(clip.name for clip in (windows.clips if timeline else clips))
     table = Predictions(names, predictor.classes, values, independent=predictor.output == "sigmoid")
     return table, windows.owners if timeline else np.arange(len(clips))
+
+
+def _sliding_file(model: Model, predictor: Predictor, clips: Sequence[Clip], hop: float) -> "SlidingFile | None":
+    overlaps = hop < predictor.front_ends[0].clip_seconds and not any(clip.holds_features for clip in clips)
+    if not (overlaps and isinstance(model, str | Path) and (path := locate_model(model)).is_file()):
+        return None
+    from lowasc.inference.sliding import SlidingFile
+
+    if (sliding := SlidingFile.open(path, hop)) and not math.isclose(period := sliding.timing.period_seconds, hop):
+        note(
+            f"note: windows start every {period:.4g} s, as in this model's firmware; --no-slide keeps the hop as given"
+        )
+    return sliding
 
 
 def _routes(clips: Sequence[Clip], models: Mapping[str, object]) -> dict[str, list[int]]:

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from functools import cache
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from firmware_export.project.running import run_audio, run_events
 from firmware_export.project.self_test import trial_inputs
 from firmware_export.run import RunError, Workload, build
 from firmware_export.run.program import STRICT_FLAGS
+from firmware_export.targets import CORES, TARGETS
 from lowasc.features import Normalisation, describe_input, front_end_named
 from tests.firmware_export.audio.projects import noise
 from tests.firmware_export.graphs import ARM_TOOLS, Model, run_micro
@@ -34,6 +36,11 @@ def project_for(*, front_end=FRONT_END, classes=CLASSES, **options):
     scaling = Normalisation(np.full((1, 8), -3, np.float32), np.full((1, 8), 2, np.float32))
     inputs = (describe_input(front_end, scaling),) if front_end else ()
     return make_project(read_graph(network_file()), Metadata(classes, 2, inputs), **options)
+
+
+@cache
+def listener_for(target):
+    return project_for(target=target, decision_seconds=0.04, gate_db=-50, microphone="rate=48000,format=s32")
 
 
 def write(project, folder):
@@ -67,7 +74,7 @@ def project():
 
 def test_make_builds_the_example_which_names_clip_after_clip(require_tools, project, tmp_path):
     require_tools("make")
-    assert "passed: 0 of 18" in call("make", "-C", write(project, tmp_path), "all", "test")
+    assert "passed: 0 of 19" in call("make", "-C", write(project, tmp_path), "all", "test")
     pcm = noise(1, 3 * FRONT_END.clip_samples + 100)
     with build(project.sources) as program:
         run = run_audio(program, project.application, pcm)
@@ -155,6 +162,30 @@ def test_other_processors_compile_it_with_no_library(require_tools, project, tmp
     assert {name for name in needed if not name.startswith("__")} <= {"memcpy", "memmove", "memset"}
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("language", ["c", "c++"])
+def test_it_compiles_as_c_and_cpp_with_no_cast_that_could_misalign(require_tools, tmp_path, target, language):
+    compiler = [CORES[target].toolchain.prefix + "gcc", *CORES[target].flags] if target in CORES else ["gcc"]
+    require_tools(compiler[0])
+    write(listener_for(target), tmp_path)
+    flags = "-Wall", "-Wextra", "-Wcast-align=strict", "-ffreestanding", "-fsyntax-only"
+    call(*compiler, "-x", language, *flags, *tmp_path.glob("src/*.c"))
+
+
+def test_the_weights_go_in_a_named_section_and_the_checksum_notices_one_bit(require_tools, tmp_path):
+    require_tools("objdump")
+    project = project_for(weights_section=".qspi", self_test=False)
+    call("cc", "-O2", "-c", write(project, tmp_path) / "src/model_network.c", cwd=tmp_path)
+    size = re.search(r"\.qspi +(\w+)", call("objdump", "-h", tmp_path / "model_network.o"))[1]
+    assert int(size, 16) >= project.application.network.constant_bytes
+    flipped = re.sub(r"(weights_\d+\[.*\n *)(-?\d+)", r"\1\2 ^ 1", project.sources["model_network.c"], count=1)
+    job, verdicts = Workload("model.h", "int", "*output = model_weights_intact();", 0, 0, 1), []
+    for sources in (project.sources, project.sources | {"model_network.c": flipped}):
+        with build(sources) as program:
+            verdicts += program.run(job, np.zeros((1, 1), np.uint8))[0].ravel().tolist()
+    assert verdicts == [1, 0]
+
+
 @pytest.mark.parametrize("machine", ["host", "cortex-m4", "cortex-m55"])
 def test_the_self_test_passes_and_times_itself(require_tools, project, machine):
     require_tools(*ARM_TOOLS if machine != "host" else ())
@@ -164,7 +195,7 @@ def test_the_self_test_passes_and_times_itself(require_tools, project, machine):
         sources["ticks.c"] = counter
         sources["model_self_test.c"] = "#define MODEL_CYCLE_COUNTER ticks\n" + sources["model_self_test.c"]
     timings = [5 * 11, 5 * 25] if machine == "host" else [0, 0]  # 10 steps and the finish; 25 pieces
-    assert self_test_report(sources, machine).tolist() == [18, 0, *timings]
+    assert self_test_report(sources, machine).tolist() == [19, 0, *timings]
 
 
 def test_the_self_test_holds_the_runtime_s_outputs_and_notices_a_fault(project):
@@ -172,7 +203,7 @@ def test_the_self_test_holds_the_runtime_s_outputs_and_notices_a_fault(project):
     stored = sources["model_self_test.c"].partition("expected_0[] = {")[2].partition("}")[0]
     expected = run_micro(network_file(), [trial_inputs(project.application.network.inputs[0])])[0]
     assert json.loads(f"[{stored.replace('f', '').rstrip().rstrip(',')}]") == expected.ravel().tolist()
-    sources["model.c"] = sources["model.c"].replace(".squared = false", ".squared = true")
+    sources["model.c"] = sources["model.c"].replace("scale * weighted_sum", "64 * scale * weighted_sum")
     assert self_test_report(sources, "host")[1] > 0
 
 

@@ -12,12 +12,14 @@ import soundfile
 from ai_edge_litert import schema_py_generated as schema
 from tflite_micro.python.tflite_micro import runtime
 
+from firmware_export.flatbuffer import add_buffer, pack_model, unpack_model
 from firmware_export.graph import read_graph
+from firmware_export.metadata import ENTRY_NAME, Metadata
 from lowasc.combine import Combination
 from lowasc.deploy import ProjectListener, emulate, firmware
 from lowasc.export import export
-from lowasc.features import front_end_named
-from lowasc.inference import predict, predictors
+from lowasc.features import Normalisation, describe_input, front_end_named
+from lowasc.inference import detect, predict, predictors
 from tests.firmware_export.graphs import ARM_TOOLS, Model, draw_inputs, run_litert, run_micro
 from tests.lowasc.export.systems import CLASSES, make_member, make_system
 from tests.lowasc.export.test_systems import make_mixture_member
@@ -74,7 +76,7 @@ def test_one_more_leading_axis_holds_several_invocations(folder, tmp_path):
 
 
 def test_a_project_predicts_in_the_place_of_its_model(cli, folder):
-    for options in ((), ("--timeline", "--hop", 0.7)):
+    for options in ((), ("--timeline", "--hop", 0.7, "--no-slide")):
         found, expected = (
             cli("predict", folder / name, folder / "long.wav", folder / "clip.wav", *options, "--json").json[
                 "predictions"
@@ -87,7 +89,7 @@ def test_a_project_predicts_in_the_place_of_its_model(cli, folder):
 
 def test_overlapping_decisions_are_each_a_clip_s_own_and_cost_as_much(require_tools, cli, folder, tmp_path):
     require_tools(*ARM_TOOLS)
-    options = ("--target", "cortex-m4", "--decision-seconds", 0.5, "--no-self-test")
+    options = ("--target", "cortex-m4", "--decision-seconds", 0.5, "--no-slide", "--no-self-test")
     assert (
         "on the last 1 s, every 0.5 s"
         in cli("firmware", folder / "model.tflite", "-o", tmp_path / "p", *options).stdout
@@ -99,6 +101,60 @@ def test_overlapping_decisions_are_each_a_clip_s_own_and_cost_as_much(require_to
     overlapping = emulate(tmp_path / "p", folder / "long.wav", profile=False)
     assert "heard 1 s of the recording's 2.5 s" in overlapping.notes[0]
     assert (alone.real_time, overlapping.load) == (True, pytest.approx(2 * alone.load, rel=0.05))
+
+
+def test_sliding_firmware_its_timeline_and_its_events_keep_in_step(cli, folder, tmp_path):
+    model = Model(seed=5)
+    x = model.pool(model.conv(model.input((1, 8, 80, 1)), 4, stride=(2, 2), activation="RELU"), "MAX", (2, 2))
+    x = model.conv(model.pool(model.conv(x, 8, gain=2), "AVERAGE", (1, 2)), 8, gain=2)
+    edited = unpack_model(
+        model.output(model.dense(model.reduce("MEAN", x, [1, 2]), 3, flatten=True, gain=6)).to_bytes()
+    )
+    unit, entry = np.ones((1, 8), np.float32), schema.MetadataT()
+    inputs = (describe_input(front_end_named("board8", clip_seconds=1.6), Normalisation(-unit, unit)),)
+    entry.name, entry.buffer = ENTRY_NAME, add_buffer(edited, Metadata(("a", "b", "c"), 2, inputs).to_bytes())
+    edited.metadata = [entry]
+    (file := tmp_path / "m.tflite").write_bytes(pack_model(edited))
+    random = np.random.default_rng(0)
+    bursts = random.normal(size=80_000) * np.repeat(10 ** random.uniform(-2.5, -0.7, 20), 4000)
+    soundfile.write(audio := tmp_path / "bursts.wav", bursts, 16_000, "PCM_16")
+    (rules := tmp_path / "rules.json").write_text('{"format_version": 1, "threshold": 0.34, "decision_seconds": 0.1}')
+
+    printed = cli("firmware", file, "--events", rules, "--no-self-test", "-o", tmp_path / "p").stdout
+    assert all(part in printed for part in ("rounded to 0.08 s", "real neighbours", "RAM: about"))
+    in_c, in_python = (
+        predict(ProjectListener(tmp_path / "p"), audio, timeline=True),
+        predict(file, audio, timeline=True, hop=0.1),
+    )
+    assert in_c.filenames == in_python.filenames
+    afresh = predict(file, audio, timeline=True, hop=0.08, slide=False).probabilities[: len(in_c.filenames)]
+    errors = [abs(values - in_c.probabilities)[5:-5].mean() for values in (in_python.probabilities, afresh)]
+    assert errors[0] < errors[1] / 3
+    heard, expected = (
+        emulate(tmp_path / "p", audio, stream=True).events,
+        detect(ProjectListener(tmp_path / "p"), audio, rules=rules),
+    )
+    assert heard
+    assert [(event.label, pytest.approx(event.start_seconds)) for event in heard] == [
+        (e.label, e.detected) for e in expected
+    ]
+
+
+def test_state_that_is_looped_back_lasts_over_the_invocations_of_one_array(cli, tmp_path):
+    model = Model(dtype="float32")
+    total = model.binary("ADD", model.dense(model.input((1, 4)), 3), model.input((1, 3)))
+    (tmp_path / "m.tflite").write_bytes(content := model.output(total, model.dense(total, 2)).to_bytes())
+    np.save(tmp_path / "steps.npy", steps := np.random.default_rng(0).normal(size=(5, 1, 4)).astype(np.float32))
+    assert (
+        "keeps its state" in cli("firmware", tmp_path / "m.tflite", "--loop-back", "auto", "-o", tmp_path / "p").stdout
+    )
+    state, expected = np.zeros((1, 1, 3), np.float32), []
+    for step in steps:
+        state, output = run_litert(content, [step[None], state])
+        expected += output.ravel().tolist()
+    assert cli("emulate", tmp_path / "p", "-i", tmp_path / "steps.npy", "--json").json["output"] == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -243,6 +299,8 @@ print([name for name in ("torch", "tensorflow", "librosa") if name in sys.module
         ("firmware {f}/model.tflite -o {t}/p --features logmel", "its own front end"),
         ("firmware {f}/model.tflite -o {t}/p --classes a,b", "each of 2 classes"),
         ("firmware {f}/model.tflite -o {t}/p --precision int8", "applies to a system"),
+        ("firmware {f}/model.tflite -o {t}/p --loop-back first", "auto, or pairs"),
+        ("firmware {f}/model.tflite -o {t}/p --target cortex-m4 --flash 30000", "flash"),
         ("emulate {t}", "has no project.json"),
         ("emulate {t}/newer", "newer lowasc"),
         ("emulate {f}/project --input {t}/transposed.npy", "takes int8 [1, 40, 50, 1]"),
