@@ -68,15 +68,34 @@ SMALL_HELPER void find_inner_steps(const void **steps, int32_t count, int32_t fi
 
 /* Integer arithmetic, rounded as TFLite Micro rounds it. Right shifts of negative numbers are taken to be arithmetic. */
 
+/* GCC does not find these instructions by itself. */
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_SAT)
+#define HAS_THUMB_2
+#endif
+
 SMALL_HELPER int32_t clamp(int32_t x, int32_t low, int32_t high)
 {
+#ifdef HAS_THUMB_2
+    if (__builtin_constant_p(low) && __builtin_constant_p(high) && low == ~high && (high == 127 || high == 32767)) {
+        if (high == 127) __asm__("ssat %0, #8, %1" : "=r"(x) : "r"(x));
+        else __asm__("ssat %0, #16, %1" : "=r"(x) : "r"(x));
+        return x;
+    }
+#endif
     x = x < low ? low : x;
     return x > high ? high : x;
 }
 
 SMALL_HELPER int32_t high_product(int32_t a, int32_t b)
 {
+#ifdef HAS_THUMB_2
+    int32_t low, high;
+    __asm__("smull %0, %1, %2, %3\n\tlsrs %0, %0, #31\n\tadc %0, %0, %1, lsl #1"
+            : "=r"(low), "=r"(high) : "r"(a), "r"(b) : "cc");
+    return low;
+#else
     return (int32_t)(((int64_t)a * b + 0x40000000) >> 31);
+#endif
 }
 
 /* x / 2^shift for a shift from 1 to 31, with halves rounded away from zero. */

@@ -16,7 +16,8 @@ class TimeFilterJob(ConvolutionJob):
 
 
 def filter_along_time(job: TimeFilterJob, unit: Unit) -> Code:
-    block = max(count for count in (1, 2, 4, 8) if job.filters % count == 0)
+    block = max(count for count in (1, 2, 4) if job.filters % count == 0)
+    unit.include("kernels/portable/time_filter.c")
     by_tap = job.weights.reshape(-1, block, job.taps, job.group_channels).swapaxes(1, 2)
     values = {"block": block, "weights": unit.constant(by_tap, "weights"), "finish": finisher(job, unit)}
     return Code(render("kernels/portable/time_filter.c.j2", job=job, **values))
