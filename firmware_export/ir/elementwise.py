@@ -53,6 +53,14 @@ def tabulate(network: Network) -> None:
 def fuse_maps(network: Network) -> None:
     """A result that one other element-wise node reads is not stored. Bytes are, since they have kernels in assembly."""
 
+    places = {node.output: place for place, node in enumerate(network.nodes)}
+
+    def suits(inner: Map, node: Map) -> bool:
+        """The inner node's inputs are then kept for longer, which must not cost RAM."""
+        value, held = inner.output, sum(source.nbytes for source in inner.inputs if source.data is None)
+        free = held <= value.nbytes or places[value] + 1 == places[node.output]
+        return free and value.shape == node.output.shape and value.dtype.name in ("float32", "int16")
+
     def rule(node: Node, neighbours: Neighbours) -> list[Node] | None:
         if not isinstance(node, Map):
             return None
@@ -65,8 +73,7 @@ def fuse_maps(network: Network) -> None:
         terms, room = [], _MOST_FUSED_INPUTS - len(node.inputs)
         for value in node.inputs:
             inner = neighbours.writers.get(value)
-            private = len(neighbours.readers[value]) == 1 and value.shape == node.output.shape
-            if isinstance(inner, Map) and private and value.dtype.name in ("float32", "int16") and room > 0:
+            if isinstance(inner, Map) and room > 0 and len(neighbours.readers[value]) == 1 and suits(inner, node):
                 room -= len(inner.inputs) - 1
                 result = substituted(inner.formula, list(map(read, inner.inputs)))
                 terms.append(

@@ -1,7 +1,6 @@
 """The LSTM and the SVDF, as dense layers and element-wise nodes around their state."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +23,6 @@ from firmware_export.ir.network import (
     Window,
     constant_value,
     raw_dense,
-    sliced,
     type_limits,
 )
 
@@ -37,52 +35,35 @@ def _saturated(formula: Formula) -> Formula:
     return clamped(formula, type_limits(_INT16), _INT16)
 
 
-def _float_dense(site: Site, source: Value, matrices: Sequence[Tensor], bias: np.ndarray) -> Value:
-    """With the matrices' rows one after another."""
-    parts = [float_weights(matrix) for matrix in matrices]
-    require(len({part["weights"].dtype for part in parts}) == 1, "weights of different types")
-    fields = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def _float_dense(site: Site, source: Value, matrix: Tensor, bias: np.ndarray) -> Value:
+    fields = float_weights(matrix)
     fields["weights"] = fields["weights"][:, None, None]
     result = Value((source.shape[0], len(bias)), source.dtype)
     return site.add(Convolution, [source], result, windows=(), bias=bias, limits=type_limits(source.dtype), **fields)
 
 
-def _integer_dense(site: Site, source: Value, matrices: Sequence[Tensor]) -> tuple[Value, np.ndarray]:
-    require(all(is_symmetric(m) and m.scales.size == 1 for m in matrices), "weights that are not int8 with one scale")
-    layer, offsets = raw_dense(site.name, source, np.concatenate([np.asarray(matrix.data) for matrix in matrices]))
+def _integer_dense(site: Site, source: Value, matrix: Tensor) -> tuple[Value, np.ndarray]:
+    require(is_symmetric(matrix) and matrix.scales.size == 1, "weights that are not int8 with one scale")
+    layer, offsets = raw_dense(site.name, source, np.asarray(matrix.data))
     return site.append(layer), offsets
 
 
-def _gates(site: Site, step: Value, hidden: Value) -> list[Value]:
-    """The input, forget, cell and output gates, after their functions."""
-    sides = [(source, [site.stored(first + gate) for gate in range(4)]) for source, first in ((step, 1), (hidden, 5))]
-    units, biases = hidden.shape[1], [site.stored(12 + gate) for gate in range(4)]
-    fitting = all(matrix.shape == (units, source.shape[1]) for source, matrices in sides for matrix in matrices)
-    require(fitting and all(bias.size == units for bias in biases), "weights whose shape does not fit the state")
-
-    def part(sums: Value, gate: int) -> Value:
-        return site.append(sliced(site.name, sums, 1, range(gate * units, (gate + 1) * units)))
-
+def _gate(site: Site, number: int, step: Value, hidden: Value) -> Value:
+    """The input, forget, cell or output gate, after its function. One at a time, their sums need less RAM."""
+    sides, bias = [(step, site.stored(1 + number)), (hidden, site.stored(5 + number))], site.stored(12 + number)
+    fitting = all(matrix.shape == (hidden.shape[1], source.shape[1]) for source, matrix in sides)
+    require(fitting and bias.shape == hidden.shape[1:], "weights whose shape does not fit the state")
     if not step.scale:
-        bias = np.concatenate(list(map(real_values, biases)))
-        sums = [_float_dense(site, *side, bias * (side is sides[0])) for side in sides]
-        formulas = (float_sigmoid(A + B, is_tanh=gate == 2) for gate in range(4))
-        return [site.mapped(f, [part(side, gate) for side in sums], step.dtype) for gate, f in enumerate(formulas)]
-    wide, gates = step.dtype == np.int16, []
-    products = [_integer_dense(site, *side) for side in sides]
-    for gate in range(4):
-        inputs, halves = list[Value](), []
-        for (source, matrices), (total, offsets) in zip(sides, products, strict=True):
-            bias = offsets[gate * units : (gate + 1) * units] + (
-                np.ravel(site.constant(12 + gate)) if source is step else 0
-            )
-            factor = product_factor(source.scale, matrices[gate].scales[0], _GATE_SCALE, wide=wide)
-            halves.append(_saturated(rescaled(operand(len(inputs)) + operand(len(inputs) + 1), factor)))
-            inputs += [part(total, gate), constant_value(bias.astype(np.int64 if wide else np.int32))]
-        gates.append(
-            site.mapped(int16_sigmoid(_saturated(halves[0] + halves[1]), 3, 0, is_tanh=gate == 2), inputs, _INT16)
-        )
-    return gates
+        sums = [_float_dense(site, source, matrix, real_values(bias) * (source is step)) for source, matrix in sides]
+        return site.mapped(float_sigmoid(A + B, is_tanh=number == 2), sums, step.dtype)
+    wide, inputs, halves = step.dtype == np.int16, list[Value](), []
+    for source, matrix in sides:
+        total, offsets = _integer_dense(site, source, matrix)
+        offsets = offsets + np.asarray(bias.data) * (source is step)
+        factor = product_factor(source.scale, matrix.scales[0], _GATE_SCALE, wide=wide)
+        halves.append(_saturated(rescaled(operand(len(inputs)) + operand(len(inputs) + 1), factor)))
+        inputs += [total, constant_value(offsets.astype(np.int64 if wide else np.int32))]
+    return site.mapped(int16_sigmoid(_saturated(halves[0] + halves[1]), 3, 0, is_tanh=number == 2), inputs, _INT16)
 
 
 def _cell_formulas(site: Site, hidden: Value, cell: Value) -> tuple[Formula, Limits, Formula]:
@@ -120,9 +101,10 @@ def _lstm(site: Site) -> None:
 
     nodes = site.builder.construction.nodes
     start = len(nodes)
-    *gates, shown = _gates(site, step, hidden)
+    gates = [_gate(site, number, step, hidden) for number in range(3)]
     cell_formula, cell_limits, output_formula = _cell_formulas(site, hidden, cell)
     next_cell = site.add(Map, [*gates, cell], replace(cell), formula=cell_formula, limits=cell_limits)
+    shown = _gate(site, 3, step, hidden)
     output = site.add(
         Map, [next_cell, shown], replace(hidden), formula=output_formula, limits=type_limits(hidden.dtype)
     )
@@ -148,7 +130,7 @@ def _svdf(site: Site) -> None:
     if source.scale and target.scale:
         site.check_types(state, allowed=["int8", "int16"])
         require(taps.dtype == state.dtype and taps.scales.size == 1, "weights over time that do not suit the state")
-        sums, offsets = _integer_dense(site, source, [features])
+        sums, offsets = _integer_dense(site, source, features)
         factor = product_factor(source.scale, features.scales[0], state.scale)
         level = clamped(rescaled(A + B, factor), type_limits(state.dtype), state.dtype)
         level = apply(state.dtype.name, level + state.zero_point) if state.zero_point else level  # it wraps around
@@ -159,7 +141,7 @@ def _svdf(site: Site) -> None:
         # TFLite Micro applies no activation to integers.
         weights, fields = np.asarray(taps.data), {"rescale": rescale, "limits": type_limits(target.dtype)}
     else:
-        newest = _float_dense(site, source, [features], np.zeros(filters, np.float32))
+        newest = _float_dense(site, source, features, np.zeros(filters, np.float32))
         bias = real_values(site.stored(3)) if site.has(3) else np.zeros(units, np.float32)
         weights, fields = real_values(taps), {"limits": site.limits()}
     latest = site.reshaped(newest, (batch, 1, 1, filters))
