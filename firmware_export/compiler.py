@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from firmware_export.c.unit import Unit
+from firmware_export.emit.batching import choose_batches
 from firmware_export.emit.calls import Caller
 from firmware_export.emit.files import write_files
 from firmware_export.emit.layers import write_layers
@@ -20,7 +21,7 @@ from firmware_export.ir.passes import fuse_pools, simplify, stream_dense_layers
 from firmware_export.ir.ports import LoopBack, feed_back, open_input
 from firmware_export.ir.timetable import Stage, plan_timetable
 from firmware_export.kernels.allowance import Allowance, fit
-from firmware_export.targets import CORES, kernels_for
+from firmware_export.targets import CORES, estimate_for, kernels_for
 from firmware_export.targets import TARGETS as TARGETS
 
 MAX_STATE_BYTES = 2**30
@@ -122,7 +123,8 @@ def compile_network(
 
 
 def _write_layers(network: Network, axes: Sequence[int | None], target: str, allowance: Allowance) -> Caller:
-    timetable, unit = plan_timetable(network, axes), Unit()
+    batches = choose_batches(network, axes, estimate_for(target), allowance)
+    timetable, unit = plan_timetable(network, axes, batches), Unit()
     unit.include("kernels/float_math.h")
     unit.include("kernels/portable/arithmetic.c")
     layers = write_layers(timetable, kernels_for(target, allowance), unit)

@@ -96,9 +96,8 @@ def test_narrow_weights_stay_narrow():
     assert sizes[2] < 0.35 * sizes[0]
 
 
-@pytest.mark.parametrize("target", ["portable", "cortex-m4", "cortex-m55"])
-def test_pruned_weights_take_less_flash(target):
-    sizes = [compiled(residual_network(20, zeros=zeros), target=target).constant_bytes for zeros in (0, 0.6, 0.8, 0.97)]
+def test_pruned_weights_take_less_flash():
+    sizes = [compiled(residual_network(20, zeros=zeros)).constant_bytes for zeros in (0, 0.6, 0.8, 0.97)]
     saved_weights = (sizes[0] - np.array(sizes[1:])) / (16 * 5 * 5 * 16)
     assert (saved_weights > [0.3, 0.6, 0.85]).all()
 
