@@ -61,20 +61,21 @@ def main() -> None:
         f"""
 # Streaming models on the Cortex-M4
 
-Other people's keyword and wake-word models need {means[0]:.1f} times fewer cycles and {means[2]:.1f} times less RAM than
-under TFLite Micro with CMSIS-NN, in the geometric mean. Each cell is ours / the peer's, for one invocation. The cycles are
-emulated and priced by [a model](../docs/cores.md), the same for both; no board was measured.
+Other people's keyword and wake-word models need {means[0]:.1f} times fewer cycles and {means[2]:.1f} times less RAM
+than under TFLite Micro with CMSIS-NN, in the geometric mean. Each cell is ours / the peer's, for one invocation. The
+cycles are emulated and priced by [a model](../docs/cores.md), the same for both; no board was measured.
 
 {table}
 
-Each output equals the `tflite-micro` wheel's over {INVOCATIONS} successive invocations on one state. Our RAM is the state,
-the stack and the piece of input that is pushed at a time. The peer's is its arena, without about 1 kB of stack and its
-static data. Most of `keyword_scrambled`'s RAM is the state of its SVDF layers, which both must keep. `dtln_1` is left out,
-since TFLite Micro does not run its float layers with int8 weights.
+Each output equals the `tflite-micro` wheel's over {INVOCATIONS} successive invocations on one state. Our RAM is the
+state, the stack and the piece of input that is pushed at a time. The peer's is its arena, without about 1 kB of stack
+and its static data. Most of `keyword_scrambled`'s RAM is the state of its SVDF layers, which both must keep. `dtln_1`
+is left out, since TFLite Micro does not run its float layers with int8 weights.
 
-The peer is TFLite Micro 90b983c2 with CMSIS-NN 99f736a6, built by GCC 12.2 outside this repository. Its `Invoke()` was
-counted by our emulator, with CMSIS-NN at `-O2` and at `-O3`, and the better figure stands. On MLPerf Tiny's keyword model
-this build takes 4 % more instructions than the best that we know, which comes from a wider search of compilers and flags.
+The peer is TFLite Micro 90b983c2 with CMSIS-NN 99f736a6, built by GCC 12.2 outside this repository. Its `Invoke()`
+was counted by our emulator, with CMSIS-NN at `-O2` and at `-O3`, and the better figure stands. On MLPerf Tiny's
+keyword model this build takes 4 % more instructions than the best that we know, which comes from a wider search of
+compilers and flags.
 
 Written by `scripts/benchmark_streaming.py`.
 """,

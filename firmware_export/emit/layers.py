@@ -1,7 +1,8 @@
 """Turn each stage of a timetable into a job, and have the first kernel that accepts it write its C."""
 
 import math
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ from firmware_export.kernels.jobs import (
     SlicedDenseJob,
     first_accepted,
 )
-from firmware_export.kernels.portable.time_filter import TimeFilterJob
+from firmware_export.kernels.portable.time_filter import FewFiltersJob, TimeFilterJob
 
 
 def write_layers(timetable: Timetable, kernels: Kernels, unit: Unit, macs: float = 0) -> list[LayerCode]:
@@ -110,10 +111,14 @@ def _column_job(node: Convolution | Pool, along: int, *, accumulates: bool) -> C
     if isinstance(node, Pool):
         return PoolJob(source, target, window, 1 if accumulates else taps, node.limits, node.kind, taps * accumulates)
     weights, arithmetic = node.weights.transpose(0, across, along, 3), (node.bias, node.rescale, node.weight_scales)
-    kind = TimeFilterJob if weights.dtype == np.int16 else ConvolutionJob
-    return kind(
-        source, target, window, taps, node.limits, weights, *arithmetic, pool=node.pool[across - 1], raw=node.raw
-    )
+    job = ConvolutionJob(source, target, window, taps, node.limits, weights, *arithmetic, pool=node.pool[across - 1])
+    if weights.dtype == np.int16:
+        return TimeFilterJob(**_fields(job))
+    return FewFiltersJob(**_fields(job)) if FewFiltersJob.suits(job) else job
+
+
+def _fields(job: ConvolutionJob) -> dict[str, Any]:
+    return {field.name: getattr(job, field.name) for field in fields(job)}
 
 
 def _one_step(stage: Stage, timetable: Timetable) -> Node:
@@ -130,7 +135,7 @@ def _one_step(stage: Stage, timetable: Timetable) -> Node:
 
 
 def _batch(job: ConvolutionJob, steps: int, kernels: Kernels, unit: Unit) -> Code:
-    batched = BatchedJob(**{field: getattr(job, field) for field in job.__dataclass_fields__} | {"steps": steps})
+    batched = BatchedJob(**_fields(job) | {"steps": steps})
     if code := next((code for kernel in kernels.get(BatchedJob, ()) if (code := kernel(batched, unit))), None):
         return code
     single = first_accepted(kernels[type(job)], job, unit)

@@ -20,6 +20,8 @@ from firmware_export.ir.network import (
 )
 from firmware_export.ir.rewriting import Neighbours, rewrite
 
+_LARGEST_WINDOW = 2048  # values
+
 
 def keep_histories(network: Network) -> None:
     for variable in list(network.variables):
@@ -101,6 +103,8 @@ def _convolve_instead(node: Node, neighbours: Neighbours) -> list[Node] | None:
     source, steps = history.output, history.output.shape[history.axis]
     if node.weights[0].size != source.size or max(source.shape[: history.axis], default=1) > 1:
         return None
+    if source.size > _LARGEST_WINDOW and (len(node.weights) > 2 or source.dtype != np.int8):
+        return None  # a kernel would copy the whole window; stream_dense_layers takes it a step at a time
     columns = replace(source, shape=(1, steps, 1, source.size // steps))
     result: Value = replace(node.output, shape=(1, 1, 1, node.output.size))
     weights = node.weights.reshape(-1, *columns.shape[1:])

@@ -57,7 +57,8 @@ def wake_word(frames=3, **options):
     delayed = along(model, with_past(model, x, 4, **options), 1, 0, steps)
     x = causal(model.binary("ADD", model.concatenate(halves, 3), delayed), 8, 3)
     held = with_past(model, x, 5, **options)
-    return model.output(model.dense(held, 3, flatten=True), model.reduce("MEAN", held, [1]), held)
+    model.output(model.dense(held, 3, flatten=True), model.reduce("MEAN", held, [1]), held)
+    return model.output(model.dense(held, 1, flatten=True))
 
 
 @pytest.mark.parametrize(
@@ -80,6 +81,14 @@ def test_a_float_variable_between_integer_layers_becomes_a_ring():
     )
     network, _ = check(model.output(model.conv(joined, "depthwise", (41, 1), padding="VALID")).to_bytes(), cases=50)
     assert network.state_bytes < 40 * 8 * 4
+
+
+@pytest.mark.parametrize("filters", [1, 5])
+def test_a_dense_layer_reads_a_long_ring_where_it_lies(filters):
+    model = Model(5)
+    model.output(model.dense(with_past(model, model.input((1, 1, 1, 64)), 49), filters, flatten=True))
+    network, _ = check(model.to_bytes(), cases=55)
+    assert network.state_bytes < 1.1 * 50 * 64
 
 
 def test_other_variables():

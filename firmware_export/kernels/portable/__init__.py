@@ -23,7 +23,12 @@ from firmware_export.ir.network import (
 from firmware_export.kernels.jobs import Code, ConvolutionJob, Kernels, PoolJob, SlicedDenseJob
 from firmware_export.kernels.portable.convolution import convolve
 from firmware_export.kernels.portable.sums import finished_afterwards
-from firmware_export.kernels.portable.time_filter import TimeFilterJob, filter_along_time
+from firmware_export.kernels.portable.time_filter import (
+    FewFiltersJob,
+    TimeFilterJob,
+    apply_few_filters,
+    filter_along_time,
+)
 
 
 def _render(template: str, /, **values: object) -> str:
@@ -110,5 +115,6 @@ KERNELS: Kernels = {
     Copy: [copy],
     Gather: [gather],
     MatrixProduct: [multiply_matrices],
+    FewFiltersJob: [apply_few_filters],
     TimeFilterJob: [filter_along_time],
 }
