@@ -1,226 +1,258 @@
-"""Measure the compiled networks under QEMU, beside TFLite Micro with CMSIS-NN."""
+"""Measure the compiled networks in emulation, beside MLPerf Tiny's records and TFLite Micro with CMSIS-NN."""
 
-import tempfile
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
-from benchmark_audio_firmware import CMSIS_DSP, RAM_LIMIT, measure_fft
 from firmware_peer import (
+    AD,
     BASELINE,
     CNN2D_10,
     FLOAT_BASELINE_ARENA_BYTES,
     FLOAT_BASELINE_INSTRUCTIONS,
+    KWS,
+    MOBILE,
     PEER,
+    RECORDS,
+    RESNET,
     VERSIONS,
+    change_weights,
+    keep_largest,
     prune,
 )
-from reporting import PUBLIC_DATA, hardware, markdown_table, write_report
+from reporting import PUBLIC_DATA, markdown_table, write_report
 from tflite_micro.python.tflite_micro import runtime
 
 from firmware_export.compiler import compile_network
 from firmware_export.graph import read_graph
-from firmware_export.run import Machine, run_network
-from lowasc.deploy import emulate, firmware
+from firmware_export.run import DEFAULT_FLASH, run_network
 
-MODELS = PUBLIC_DATA / "models"
+MOST_CYCLES = {BASELINE: 290_000_000, CNN2D_10: 70_000_000, MOBILE: 44_000_000}
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(NamedTuple):
     instructions: int
     cycles: int  # 0 on the M55
+    unhindered: int  # the cycles without wait states
     ram_bytes: int
     flash_bytes: int
-    compile_seconds: float
 
 
-def measure(contents: bytes, target: str, machine: Machine) -> Measured:
-    """With the default options. An integer model's output is checked against the tflite-micro wheel."""
-    start = time.process_time()
-    network = compile_network(read_graph(contents), target=target)
-    seconds, (port,) = time.process_time() - start, network.inputs
+def read(name: str) -> bytes:
+    return (PUBLIC_DATA / "models" / name).read_bytes()
+
+
+@cache
+def measure(
+    contents: bytes, core: str = "cortex-m4", *, portable: bool = False, flash: str = DEFAULT_FLASH, **limits: int
+) -> Measured:
+    """An integer model's output is checked against the tflite-micro wheel."""
+    network = compile_network(
+        read_graph(contents),
+        target="portable" if portable else core,
+        ram_bytes=limits.get("ram"),
+        flash_bytes=limits.get("size"),
+    )
+    (port,) = network.inputs
     levels = np.random.default_rng(0).integers(-128, 128, port.shape)
     values = (levels if port.scale else levels / 64).astype(port.dtype)
-    run = run_network(network, [values], machine=machine, cycles=True)
+    run = run_network(network, [values], machine=core, cycles=True, flash=flash)
     if port.scale:
         oracle = runtime.Interpreter.from_bytes(contents, arena_size=2**22)
         oracle.set_input(values, 0)
         oracle.invoke()
         np.testing.assert_array_equal(run.outputs[0][0], oracle.get_output(0))
+    costs, cycles = run.costs, run.costs.cycles or 0
     return Measured(
-        run.costs.instructions or 0, run.costs.cycles or 0, run.costs.ram_bytes, run.costs.flash_bytes, seconds
+        costs.instructions or 0, cycles, cycles - (costs.wait_cycles or 0), costs.ram_bytes, costs.flash_bytes
     )
 
 
-def measure_all(target: str, machine: Machine) -> dict[str, Measured]:
-    return {name: measure((MODELS / name).read_bytes(), target, machine) for name in PEER}
+def title(name: str) -> str:
+    return f"`{Path(name).stem}`"
 
 
-def gains(measured: dict[str, Measured], ours: str, theirs: str) -> dict[str, float]:
-    return {name: getattr(PEER[name], theirs) / getattr(figures, ours) for name, figures in measured.items()}
+def against(ours: int, theirs: int) -> str:
+    return f"{ours:,} ({theirs / ours:.2f}x)"
 
 
-def model_table(measured: dict[str, Measured], columns: Sequence[tuple[str, str, str]]) -> str:
-    """Each column is its title, our field and the peer's field."""
+def with_mean(header: list[str], pairs: dict[str, list[tuple[int, int]]]) -> str:
+    """Each cell is our figure and the one that it is compared with."""
+    rows = [[title(name), *(against(*pair) for pair in row)] for name, row in pairs.items()]
+    means = (geometric_mean(theirs / ours for ours, theirs in column) for column in zip(*pairs.values(), strict=True))
+    return markdown_table(["Model", *header], [*rows, ["Geometric mean", *(f"{mean:.2f}x" for mean in means)]])
+
+
+def variants_table(header: str, variants: Iterable[tuple[str, Measured]]) -> str:
+    """The first variant is the one that the others are compared with."""
+    (name, first), *others = variants
     rows = [
-        [f"`{Path(name).stem}`"]
-        + [f"{getattr(figures, ours):,} ({gains(measured, ours, theirs)[name]:.2f}x)" for _, ours, theirs in columns]
-        for name, figures in measured.items()
+        [label, against(cost.cycles, first.cycles), f"{cost.ram_bytes:,}", against(cost.flash_bytes, first.flash_bytes)]
+        for label, cost in [(name, first), *others]
     ]
-    return markdown_table(["Model", *(title for title, _, _ in columns)], rows)
+    return markdown_table([header, "Cycles", "RAM (B)", "Flash (B)"], rows)
 
 
-def costs_table(title: str, measured: dict[str, Measured], peer_instructions: int) -> str:
+def targets_table() -> str:
+    m4 = {name: measure(read(name)) for name in PEER}
+    records = [RECORDS[name] / m4[name].cycles for name in RECORDS]
+    mean, pruned = geometric_mean(records), m4[BASELINE].cycles / measure(prune(read(BASELINE), 0.8)).cycles
+    ram = {name: PEER[name].arena_bytes / m4[name].ram_bytes for name in PEER if name != AD}
+    task_ram, other_ram = min(ram.pop(BASELINE), ram.pop(CNN2D_10)), min(ram.values())
+    m0, rv32 = measure(read(KWS), "cortex-m0").unhindered, measure(read(KWS), "rv32").instructions
     rows = [
-        [
-            name,
-            f"{figures.instructions:,} ({peer_instructions / figures.instructions:.2f}x)",
-            *(f"{number:,}" for number in (figures.cycles, figures.ram_bytes, figures.flash_bytes)),
-        ]
-        for name, figures in measured.items()
-    ]
-    return markdown_table([title, "Instructions", "Estimated cycles", "RAM (B)", "Flash (B)"], rows)
-
-
-def pcm_row() -> tuple[str, str, str, bool]:
-    with tempfile.TemporaryDirectory() as folder:
-        project = Path(folder, "project")
-        firmware(MODELS / BASELINE, output=project, target="cortex-m4", features="dcase2021", self_test=False)
-        result = emulate(project, min((PUBLIC_DATA / "esc10").rglob("*.ogg")))
-    load, fft_gain = result.load or 0, CMSIS_DSP["cortex-m4"] / (measure_fft("cortex-m4").instructions or 1)
-    return (
-        "[Baseline from PCM](benchmark_audio_firmware.md)",
-        f"{RAM_LIMIT:,} B of RAM; at most 80 % load at 80 MHz; FFT no slower than CMSIS-DSP's",
-        f"{result.ram_bytes:,} B; {100 * load:.0f} %; {fft_gain:.2f}x",
-        result.ram_bytes <= RAM_LIMIT and load <= 0.8 and fft_gain >= 1,
-    )
-
-
-def targets_table(m4: dict[str, Measured], m55: dict[str, Measured], pruned: Measured) -> str:
-    fewer, cycles = gains(m4, "instructions", "m4_instructions"), gains(m4, "cycles", "m4_cycles")
-    helium, ram = gains(m55, "instructions", "m55_instructions"), gains(m4, "ram_bytes", "arena_bytes")
-    mean, mean_cycles, mean_helium = (geometric_mean(ratios.values()) for ratios in (fewer, cycles, helium))
-    task_ram = min(ram.pop(name) for name in (BASELINE, CNN2D_10))
-    other_ram = min(gain for name, gain in ram.items() if "ad01" not in name)  # the one network without a convolution
-    flash, helium_flash = (min(gains(measured, "flash_bytes", "flash_bytes").values()) for measured in (m4, m55))
-    pruned_gain = PEER[BASELINE].m4_cycles / pruned.cycles
-    rows = [
-        (
-            "M4 instructions",
-            "2x in the geometric mean; 3x on `cnn2d_10`; no model worse",
-            f"{mean:.2f}x; {fewer[CNN2D_10]:.2f}x; least {min(fewer.values()):.2f}x",
-            mean >= 2 and fewer[CNN2D_10] >= 3 and min(fewer.values()) >= 1,
+        ("Against the four records, geometric mean", "1.3x", f"{mean:.2f}x", mean >= 1.3),
+        ("The worst of the four", "0.9x", f"{min(records):.2f}x", min(records) >= 0.9),
+        *(
+            (f"{title(name)}, cycles", f"{most / 1e6:.0f} M", f"{m4[name].cycles / 1e6:.1f} M", m4[name].cycles <= most)
+            for name, most in MOST_CYCLES.items()
         ),
-        ("M4 estimated cycles", "1.6x in the geometric mean", f"{mean_cycles:.2f}x", mean_cycles >= 1.6),
-        (
-            "M55 instructions",
-            "1.5x in the geometric mean; no model worse",
-            f"{mean_helium:.2f}x; least {min(helium.values()):.2f}x",
-            mean_helium >= 1.5 and min(helium.values()) >= 1,
-        ),
-        (
-            "RAM",
-            "30x on the two Task 1A networks; 2x on the other convolutional ones",
-            f"least {task_ram:.0f}x; least {other_ram:.1f}x",
-            task_ram >= 30 and other_ram >= 2,
-        ),
-        (
-            "Flash",
-            "No more, on every model",
-            f"least {flash:.2f}x on the M4, {helium_flash:.2f}x on the M55",
-            min(flash, helium_flash) >= 1,
-        ),
-        (
-            "Baseline with 80 % zeros",
-            "40,000 B of flash; no slower",
-            f"{pruned.flash_bytes:,} B; {pruned_gain:.2f}x in estimated cycles",
-            pruned.flash_bytes <= 40_000 and pruned_gain >= 1 and pruned.instructions <= PEER[BASELINE].m4_instructions,
-        ),
-        pcm_row(),
+        ("The baseline with 80 % zeros, against its dense self", "1.8x", f"{pruned:.2f}x", pruned >= 1.8),
+        ("RAM against TFLite Micro, least on the two Task 1A networks", "40x", f"{task_ram:.0f}x", task_ram >= 40),
+        ("The same on the other convolutional networks", "2.5x", f"{other_ram:.2f}x", other_ram >= 2.5),
+        ("kws on the M0+, cycles without wait states", "20 M", f"{m0 / 1e6:.1f} M", m0 <= 20e6),
+        ("kws on RV32IMC, instructions", "8 M", f"{rv32 / 1e6:.2f} M", rv32 <= 8e6),
     ]
     return markdown_table(
         ("Measure", "Target", "Measured", "Met"), [(*row[:3], "yes" if row[3] else "NO") for row in rows]
     )
 
 
+def records_table() -> str:
+    def figures(name: str) -> tuple[int, ...]:
+        return measure(read(name)).cycles, measure(read(name), flash="prefetch").cycles, measure(read(name)).unhindered
+
+    pairs = {name: [(ours, record) for ours in (record, *figures(name))] for name, record in RECORDS.items()}
+    table = with_mean(["The record, on a board", "Ours, `stm32l4`", "Ours, `prefetch`", "Ours, `none`"], pairs)
+    return table.replace(" (1.00x) |", " |", len(RECORDS))
+
+
+def micro_table(core: str) -> str:
+    on_m4, pairs = core == "cortex-m4", {}
+    for name, peer in PEER.items():
+        ours = measure(read(name)) if on_m4 else measure(read(name), core)
+        pairs[name] = [
+            (ours.instructions, peer.m4_instructions if on_m4 else peer.m55_instructions),
+            *[(ours.unhindered, peer.m4_cycles)] * on_m4,
+            (ours.ram_bytes, peer.arena_bytes),
+            (ours.flash_bytes, peer.flash_bytes),
+        ]
+    return with_mean(["Instructions", *["Cycles without wait states"] * on_m4, "RAM (B)", "Flash (B)"], pairs)
+
+
+def small_cores_table() -> str:
+    rows = []
+    for name in (KWS, RESNET):
+        for core in ("cortex-m0", "cortex-m3", "rv32"):
+            tuned, plain = measure(read(name), core), measure(read(name), core, portable=True)
+            rows.append([title(name), core, *(against(*pair) for pair in zip(tuned[:3], plain[:3], strict=True))])
+    return markdown_table(["Model", "Core", "Instructions", "Cycles", "Cycles without wait states"], rows)
+
+
+def compression_tables() -> tuple[str, str, str]:
+    baseline, resnet = read(BASELINE), read(RESNET)
+    zeros = [(f"{percent} %", measure(prune(baseline, percent / 100))) for percent in (50, 80, 95)]
+    zeros.insert(1, ("50 %, within 48,000 B of flash", measure(prune(baseline, 0.5), size=48_000)))
+    forms = [(f"{kept}:{of}", measure(keep_largest(resnet, kept, of))) for kept, of in ((2, 4), (1, 4), (1, 8))]
+    forms.append(("4 bits", measure(change_weights(resnet, lambda weights: weights >> 4))))
+    limits = [(f"{ram:,} B", measure(read(KWS), ram=ram)) for ram in (4_800, 24_000)]
+    return (
+        variants_table("Zeros in the baseline", [("None", measure(baseline)), *zeros]),
+        variants_table("The ResNet's weights", [("As they are", measure(resnet)), *forms]),
+        variants_table("A limit on kws's state", [("None", measure(read(KWS))), *limits]),
+    )
+
+
+def floats_table() -> str:
+    rows = []
+    for bits in (32, 16):
+        cost = measure(read(f"random-weights/baseline_f{bits}.tflite"))
+        others = (f"{number:,}" for number in (cost.cycles, cost.ram_bytes, cost.flash_bytes))
+        rows.append([f"float{bits}", against(cost.instructions, FLOAT_BASELINE_INSTRUCTIONS), *others])
+    return markdown_table(["Weights", "Instructions", "Cycles", "RAM (B)", "Flash (B)"], rows)
+
+
 def main() -> None:
-    m4, m55 = measure_all("cortex-m4", "cortex-m4"), measure_all("cortex-m55", "cortex-m55")
-    portable, baseline = measure_all("portable", "cortex-m4"), (MODELS / BASELINE).read_bytes()
-    pruned = {
-        f"{percent} %": measure(prune(baseline, percent / 100), "cortex-m4", "cortex-m4") for percent in (50, 80, 95)
-    }
-    floats = {
-        f"float{bits}": measure(
-            (MODELS / f"random-weights/baseline_f{bits}.tflite").read_bytes(), "cortex-m4", "cortex-m4"
-        )
-        for bits in (32, 16)
-    }
-    memory = [("RAM (B)", "ram_bytes", "arena_bytes"), ("Flash (B)", "flash_bytes", "flash_bytes")]
-    m4_columns = [
-        ("Instructions", "instructions", "m4_instructions"),
-        ("Estimated cycles", "cycles", "m4_cycles"),
-        *memory,
-    ]
-    peer_header = ("Model", "M4 instructions", "M4 estimated cycles", "M55 instructions", "Arena (B)", "Flash (B)")
-    peer_rows = [[f"`{Path(name).stem}`", *(f"{number:,}" for number in figures)] for name, figures in PEER.items()]
-    compile_seconds = max(figures.compile_seconds for figures in m4.values())
+    zeros, forms, limits = compression_tables()
+    peer_header = (
+        "Model",
+        "M4 instructions",
+        "M4 cycles without wait states",
+        "M55 instructions",
+        "Arena (B)",
+        "Flash (B)",
+    )
+    peer_rows = [[title(name), *(f"{number:,}" for number in figures)] for name, figures in PEER.items()]
     write_report(
         "benchmark_firmware",
         f"""
-# Compiled networks against TFLite Micro with CMSIS-NN
+# Compiled networks against the records and TFLite Micro
 
-`python scripts/benchmark_firmware.py` writes this page. It needs the Arm tools and the public test data. Counts are
-emulated by QEMU and cycles are an estimate, by [this method](../docs/deploy.md#measure-it-without-a-board). No board
-was measured. Each factor is the peer's figure divided by ours, so more is better.
+`python scripts/benchmark_firmware.py` writes this page. It needs the Arm and RISC-V compilers, QEMU and the public test
+data. Instructions are counted in an emulator, and cycles come from [a model](../docs/cores.md#the-cycle-model) that
+includes the wait states of an STM32L4's flash unless a column says otherwise. No board was measured. Each factor is the
+other figure divided by ours, so more is better.
 
-Every integer run here gave the same bytes as the `tflite-micro` wheel. The first three models are untrained networks
-with random weights; the other four are MLPerf Tiny's.
+Every integer run here gave the same bytes as the `tflite-micro` wheel. `baseline_int8`, `cnn2d_10_int8` and
+`mobile_int8` are untrained networks with random weights; the other four are MLPerf Tiny's.
 
 ## Targets
 
-{targets_table(m4, m55, pruned["80 %"])}
+On the Cortex-M4, unless a row names another core.
 
-## Cortex-M4
+{targets_table()}
+
+## The records on a Cortex-M4
+
+The records are the fewest cycles in MLPerf Tiny's closed division, v1.0 to v1.2, measured on an STM32L4R5 at 120 MHz
+with ST's compiler and, for `ad01_int8`, Plumerai's. Ours are modelled for three memories, the first of which is that
+part at its least favourable setting. `vww_96_int8` gains more than its shape explains, since many of its trained
+channels are constant. `ad01_int8` uses each weight once, so a third of its time goes to reading flash.
+
+{records_table()}
+
+## TFLite Micro with CMSIS-NN
 
 Our RAM is the state, static data, peak stack and one step of input. The peer's is its arena alone, which leaves out
-about 2.5 kB. `vww_96_int8` gains more than its shape explains, since many of its trained channels are constant.
+about 2.5 kB. The peer's cycles were recorded without wait states, so ours leave them out here too.
 
-{model_table(m4, m4_columns)}
+On the Cortex-M4:
 
-The slowest of these took {compile_seconds:.1f} s of CPU time to turn into C
-({hardware()}).
+{micro_table("cortex-m4")}
 
-## Cortex-M55
+On the Cortex-M55, whose cycles are not modelled. RAM and flash are compared with the peer's M4 build.
 
-These are instructions and not cycles: a vector instruction takes two cycles, which partly overlap with the next one's.
-RAM and flash are compared with the peer's M4 build.
+{micro_table("cortex-m55")}
 
-{model_table(m55, [("Instructions", "instructions", "m55_instructions"), *memory])}
+## Cores without DSP instructions
 
-## The portable kernels on the M4
+The factors are against our own portable kernels on the same core. The record for kws on an M0+ is 30.4 M cycles, on an
+STM32G0B1. CMSIS-NN's plain C takes 29.0 M instructions on the M0+, 10.5 M on the M3 and 16.2 M on RV32IMC.
 
-Plain C against the peer's DSP kernels.
+{small_cores_table()}
 
-{model_table(portable, m4_columns)}
+## Compression and limits
 
-## The baseline, pruned
+On the M4. The weights were changed without training, so these rows say what a form costs and nothing of its accuracy.
+The baseline's zeros are drawn at random.
 
-Each layer's zeros are drawn at random. The peer's speed and size do not change with them.
+{zeros}
 
-{costs_table("Zeros", pruned, PEER[BASELINE].m4_instructions)}
+{forms}
+
+{limits}
 
 ## The baseline in floating point
 
 On the M4. The peer takes {FLOAT_BASELINE_INSTRUCTIONS:,} instructions and
 {FLOAT_BASELINE_ARENA_BYTES:,} B of arena for float32, and cannot load float16.
 
-{costs_table("Weights", floats, FLOAT_BASELINE_INSTRUCTIONS)}
+{floats_table()}
 
-## The peer
+## The peer's figures
 
 Recorded with {VERSIONS}, in the fastest exact build among GCC 12.2 and Clang 22.
 Flash is the runtime with only the model's operators, plus the model file.

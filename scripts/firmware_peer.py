@@ -1,5 +1,6 @@
-"""The recorded figures of TFLite Micro with CMSIS-NN, and the pruned model that is compared with them."""
+"""The recorded figures of TFLite Micro and of MLPerf Tiny, and the compressed models that are measured beside them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flatbuffers
@@ -13,7 +14,7 @@ class Figures(NamedTuple):
     """For one inference. Instructions are those of the fastest exact build among GCC 12.2 and Clang 22."""
 
     m4_instructions: int
-    m4_cycles: int  # an estimate, by the same prices as ours
+    m4_cycles: int  # an estimate by the same prices as ours, without wait states
     m55_instructions: int
     arena_bytes: int  # without the runtime's 1.5 kB of static data and 1 kB of stack
     flash_bytes: int  # the runtime with only the model's operators, and the model file
@@ -29,17 +30,39 @@ PEER = {
     "mlperf-tiny/vww_96_int8.tflite": Figures(22_912_200, 28_100_000, 6_134_844, 100_708, 387_508),
     "mlperf-tiny/ad01_int8.tflite": Figures(573_200, 719_000, 63_281, 2_580, 305_484),
 }
-BASELINE, CNN2D_10 = list(PEER)[:2]
+BASELINE, CNN2D_10, MOBILE, KWS, RESNET, VWW, AD = PEER
+# The fewest cycles on a Cortex-M4 in MLPerf Tiny's closed division, v1.0 to v1.2: latency times clock on an STM32L4R5
+# at 120 MHz, with ST's compiler and, for the last, Plumerai's.
+RECORDS = {KWS: 5_180_000, RESNET: 19_800_000, VWW: 10_700_000, AD: 486_000}
 FLOAT_BASELINE_INSTRUCTIONS, FLOAT_BASELINE_ARENA_BYTES = 2_491_133_720, 2_561_504  # on the M4
 
 
-def prune(contents: bytes, share: float) -> bytes:
-    """A file in which this share of each layer's int8 weights, drawn at random, is zero."""
-    model, random = schema.ModelT.InitFromPackedBuf(contents), np.random.default_rng(0)
+def change_weights(contents: bytes, change: Callable[[np.ndarray], np.ndarray]) -> bytes:
+    """A file with each layer's int8 weights, flat, put through `change`."""
+    model = schema.ModelT.InitFromPackedBuf(contents)
     for tensor in model.subgraphs[0].tensors:
         buffer = model.buffers[tensor.buffer]
         if tensor.type == schema.TensorType.INT8 and buffer.data is not None:
-            buffer.data = buffer.data * (random.permutation(buffer.data.size) >= share * buffer.data.size)
+            buffer.data = change(buffer.data.view(np.int8)).view(np.uint8)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def prune(contents: bytes, share: float) -> bytes:
+    """This share of each layer's weights, drawn at random, is zero."""
+    random = np.random.default_rng(0)
+    return change_weights(
+        contents, lambda weights: weights * (random.permutation(weights.size) >= share * weights.size)
+    )
+
+
+def keep_largest(contents: bytes, kept: int, of: int) -> bytes:
+    """N:M pruning: of each run of weights, only the largest stay."""
+
+    def change(weights: np.ndarray) -> np.ndarray:
+        runs = np.pad(weights, (0, -weights.size % of)).reshape(-1, of)
+        ranks = np.argsort(np.argsort(-np.abs(runs.astype(int)), kind="stable"))
+        return (runs * (ranks < kept)).ravel()[: weights.size]
+
+    return change_weights(contents, change)

@@ -18,10 +18,11 @@ from firmware_export.kernels.jobs import ConvolutionJob
 
 Estimate = Callable[[ConvolutionJob], tuple[float, int] | None]  # the cycles of a call, and its bytes of work area
 
-_BATCHES = (2, 3, 6)
+_BATCHES = (2, 3, 4, 5, 6)
 _MOST_ROWS = 5
 _LEAST_SHARE = 0.01
 _RAM_WEIGHT = 0.2  # so that twice the RAM must save 13 % of the time
+_GRANTED_RAM_WEIGHT = 0.02  # within a limit that the user has given
 _USUAL_CYCLES = 1.5  # for a MAC of a layer that has no estimate
 
 
@@ -62,9 +63,11 @@ def choose_batches(
     chosen: dict[Stage, int] = {}
     most_bytes = math.inf if allowance.work_bytes is None else costs({})[1] + allowance.work_bytes // 2
 
+    weight = _RAM_WEIGHT if allowance.work_bytes is None else _GRANTED_RAM_WEIGHT
+
     def score(batches: dict[Stage, int]) -> float:
         cycles, ram = costs(batches)
-        return cycles * ram**_RAM_WEIGHT if ram <= most_bytes else math.inf
+        return cycles * ram**weight if ram <= most_bytes else math.inf
 
     for stages in rates.values():
         options = [chosen]

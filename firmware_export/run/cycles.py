@@ -29,7 +29,7 @@ def price_instructions(disassembly: str, prices: Prices) -> Iterator[Price]:
     for address, mnemonic, operands in _LINE.findall(disassembly):
         registers = re.findall(r"\w+", operands)
         alone = cycles = _price_alone(mnemonic, operands, prices)
-        if _is(_LOAD, mnemonic) and loaded and loaded not in registers[1:]:
+        if _is(_LOAD, mnemonic) and alone == prices.load and loaded and loaded not in registers[1:]:
             cycles = prices.pipelined_load
         # The FPU's result takes a cycle longer if the next instruction reads it.
         cycles += computed in (registers if _is("vstr|vcmpe?", mnemonic) else registers[1:])
@@ -47,6 +47,10 @@ def _is(names: str, mnemonic: str) -> bool:
 def _price_alone(mnemonic: str, operands: str, prices: Prices) -> int:
     if _is(_MULTIPLE, mnemonic):
         return 1 + _words_moved(operands)
+    if _is("vldr|vstr", mnemonic) and operands.startswith("d"):
+        return 3
+    if _is("vmov", mnemonic) and operands.count(",") > 1:  # two core registers
+        return 2
     table = {_LOAD: prices.load, _STORE: prices.store, **prices.others}
     return next((price for names, price in table.items() if _is(names, mnemonic)), 1)
 
