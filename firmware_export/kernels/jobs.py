@@ -157,3 +157,25 @@ def pooled_afterwards(convolve: Kernel, pools: Sequence[Kernel]) -> Kernel:
         return Code(body, column_bytes + max(first.work_bytes, second.work_bytes))
 
     return kernel
+
+
+def with_a_twin(convolve: Kernel) -> Kernel:
+    """Make a kernel that needs two filters into one for a single filter, which it then computes twice."""
+
+    def kernel(job: ConvolutionJob, unit: Unit) -> Code | None:
+        if len(job.weights) > 1 or job.source.dtype.kind != "i":
+            return None
+        both, rows = np.zeros(2, int), job.target.size
+        twins = replace(
+            job, target=replace(job.target, shape=(rows, 2)), weights=job.weights[both], bias=job.bias[both]
+        )
+        if not (code := convolve(replace(twins, rescale=job.rescale and job.rescale[both]), unit)):
+            return None
+        element, column_bytes = job.target.c_type, -(-twins.target.nbytes // 8) * 8
+        body = (
+            f"{code.define(unit, 'twins')}(inputs, work, (char *)work + {column_bytes}, edges);\n"
+            f"for (int32_t row = 0; row < {rows}; row++) (({element} *)output)[row] = (({element} *)work)[2 * row];"
+        )
+        return Code(body, column_bytes + code.work_bytes)
+
+    return kernel

@@ -5,7 +5,15 @@ from firmware_export.kernels import portable
 from firmware_export.kernels.cortex_m4.choice import convolve, convolve_steps, estimate
 from firmware_export.kernels.cortex_m4.depthwise import convolve_along_time, convolve_depthwise
 from firmware_export.kernels.cortex_m4.elementwise import add, max_pool, multiply
-from firmware_export.kernels.jobs import BatchedJob, ConvolutionJob, Kernels, PoolJob, SlicedDenseJob, pooled_afterwards
+from firmware_export.kernels.jobs import (
+    BatchedJob,
+    ConvolutionJob,
+    Kernels,
+    PoolJob,
+    SlicedDenseJob,
+    pooled_afterwards,
+    with_a_twin,
+)
 from firmware_export.kernels.portable.sums import finished_afterwards
 
 __all__ = ["KERNELS", "estimate"]
@@ -17,6 +25,7 @@ KERNELS: Kernels = {
         convolve_along_time,
         pooled_afterwards(convolve_depthwise, _POOLS),
         pooled_afterwards(convolve, _POOLS),
+        with_a_twin(pooled_afterwards(convolve, _POOLS)),
         # For int16 inputs, and for the int8 layers whose scales do not suit the rescaling in assembly.
         finished_afterwards(convolve_depthwise),
         finished_afterwards(convolve),
