@@ -104,7 +104,8 @@ def _converted(layer: Layer, precision: Precision) -> Sequence[Weights]:
         return [replace(tensor, type=precision, bits=kernel_bits) for tensor in layer.weights]
     # Batch norm folds into the biases, which are then zero no more.
     biases = layer.added_biases + sum(tensor.count for tensor in layer.weights if tensor.role == "vector")
-    kernels = [replace(tensor, type="int8", bits=kernel_bits) for tensor in layer.weights if tensor.role == "kernel"]
+    bits = 8 * activation_bytes if layer.macs == 0 else kernel_bits  # a mask or a table is stored as activations are
+    kernels = [replace(tensor, type=f"int{bits}", bits=bits) for tensor in layer.weights if tensor.role == "kernel"]
     vectors = ((biases, bias_bits), (layer.operands, 8 * activation_bytes))
     return kernels + [Weights("vector", count, count, f"int{bits}", bits) for count, bits in vectors if count > 0]
 

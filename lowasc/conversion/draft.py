@@ -63,15 +63,14 @@ class Draft:
         return self.graph.tensors[tensor].type == schema.TensorType.FLOAT32
 
     def constant(self, tensor: int) -> np.ndarray | None:
-        """The values of a float32, int32 or int64 constant, or None for any other tensor."""
+        """The values of a float32, int32, int64 or bool constant, or None for any other tensor."""
         if tensor == ABSENT:
             return None
         described = self.graph.tensors[tensor]
         stored = self.model.buffers[described.buffer].data
-        types = {schema.TensorType.FLOAT32: "<f4", schema.TensorType.INT32: "<i4", schema.TensorType.INT64: "<i8"}
-        if stored is None or not len(stored) or described.type not in types:
+        if stored is None or not len(stored) or _TYPES[described.type] not in ("float32", "int32", "int64", "bool"):
             return None
-        return np.frombuffer(stored, types[described.type]).reshape(self.shape(tensor))
+        return np.frombuffer(stored, _TYPES[described.type]).reshape(self.shape(tensor))
 
     def producer(self, tensor: int, *kinds: str) -> Operator | None:
         """The operator that makes `tensor`, if it is of one of `kinds`, or if none are given."""

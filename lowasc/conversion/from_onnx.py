@@ -62,7 +62,7 @@ def trace_shapes(graph: onnx.GraphProto, constants: Mapping[str, np.ndarray], op
         values[value.name] = writer.view(writer.draft.add_tensor(value.name, shape))
     with suppress(Unconvertible):
         _lower(graph, values, writer, opset)
-    return {name: value.shape for name, value in values.items()}
+    return {name: value.shape for name, value in values.items() if isinstance(value, Value)}
 
 
 def _lower(graph: onnx.GraphProto, values: dict[str, Value], writer: Writer, opset: int) -> list[Value]:
@@ -89,18 +89,18 @@ def _lower_node(node: OnnxNode, inputs: Sequence[Value | None]) -> list[Value]:
         raise Unconvertible(f"{node.kind} is a custom operator of {node.proto.domain}")
     if node.kind in ("Shape", "Size"):
         return [node.measure(inputs[0].shape)]  # type: ignore[union-attr]
-    is_constant = not any(isinstance(value, View) for value in inputs)
+    is_constant = not any(isinstance(value, View | tuple) for value in inputs)  # a tuple is a sequence of views
     if not is_constant and node.kind not in LOWERINGS:
         raise Unconvertible(f"a microcontroller has no operator for its {node.kind}")
     try:
         results = node.evaluate(inputs) if is_constant else LOWERINGS[node.kind](node, *inputs)  # type: ignore[arg-type]
     except (ValueError, TypeError, IndexError, AttributeError, RuntimeError) as error:
-        shapes = ", ".join(str(value.shape) for value in inputs if value is not None)
+        shapes = ", ".join(str(value.shape) for value in inputs if isinstance(value, Value))
         raise Unconvertible(
             f"its {node.kind} does not take operands of shapes {shapes}, computed as they are"
         ) from error
     results = results if isinstance(results, list) else [results]
-    if any(node.proto.output[len(results) :]) and node.kind != "Dropout":
+    if any(node.proto.output[len(results) :]):
         raise Unconvertible(f"its {node.kind} also gives indices or statistics; export the model in evaluation mode")
     return results
 
@@ -110,7 +110,9 @@ def _needed(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     needed, nodes = {value.name for value in graph.output}, []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
-            if node.op_type in ("MaxPool", "LayerNormalization") and not needed.intersection(node.output[1:]):
+            if node.op_type in ("MaxPool", "LayerNormalization", "Dropout") and not needed.intersection(
+                node.output[1:]
+            ):
                 node = onnx.NodeProto.FromString(node.SerializeToString())
                 del node.output[1:]
             needed.update(_reads(node))

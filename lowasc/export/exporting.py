@@ -13,7 +13,7 @@ from firmware_export.graph import read_graph
 from firmware_export.metadata import ENTRY_NAME, OutputKind
 from firmware_export.model_files import is_tflite
 from lowasc.conversion.draft import is_export
-from lowasc.conversion.roles import WEIGHTED, WRITTEN
+from lowasc.conversion.roles import INTEGER, WEIGHTED
 from lowasc.conversion.tidy import drop_final_softmax, tidy
 from lowasc.errors import InputError
 from lowasc.export.agreement import Agreement, measure
@@ -184,13 +184,19 @@ def _check_operators(source: Source) -> None:
     draft = source.draft
     for operator in draft.operators:
         kind = draft.kind(operator)
-        if kind not in WRITTEN:
+        if kind not in INTEGER and not _compiles(kind):
             cause = f"a microcontroller has no operator for its {kind}"
         elif kind in WEIGHTED and draft.constant(operator.inputs[WEIGHTED[kind].weights]) is None:
             cause = "its weights must be float32 constants, not quantised or computed from the input"
         else:
             continue
         raise InputError(f"{source.name}: its layer {operator.layer!r} cannot be converted: {cause}")
+
+
+def _compiles(kind: str) -> bool:
+    from firmware_export.ir.lowering import OPERATORS
+
+    return kind in OPERATORS
 
 
 def _kind_of_output(source: Source, outputs: list[np.ndarray]) -> OutputKind | None:

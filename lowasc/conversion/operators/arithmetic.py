@@ -14,10 +14,13 @@ from lowasc.conversion.nodes import OnnxNode
 from lowasc.conversion.views import Unconvertible, Value, View, binary, clip
 
 _UNARY = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "HardSwish": "HARD_SWISH"}
-_UNARY |= {name: name.upper() for name in ("Tanh", "Exp", "Log", "Abs", "Sqrt")}
+_UNARY |= {
+    name: name.upper() for name in ("Tanh", "Exp", "Log", "Abs", "Sqrt", "Sin", "Cos", "Floor", "Ceil", "Round", "Sign")
+}
 _BINARY = {"Max": "MAXIMUM", "Min": "MINIMUM", "Add": "ADD", "Sum": "ADD", "Mul": "MUL", "Equal": "EQUAL"}
 _BINARY |= {"Less": "LESS", "LessOrEqual": "LESS_EQUAL", "Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL"}
-_MASKED = -1e30  # stands for minus infinity, which times zero is NaN
+_BINARY |= {"And": "LOGICAL_AND", "Or": "LOGICAL_OR", "Xor": "NOT_EQUAL"}
+MASKED = -1e30  # stands for minus infinity, which times zero is NaN
 
 
 def fixed(value: Value | None, what: str) -> np.ndarray:
@@ -31,7 +34,7 @@ def _binary(node: OnnxNode, *operands: Value) -> Value:
     if kind in ("ADD", "MUL", "MAXIMUM", "MINIMUM"):
         operands = tuple(sorted(operands, key=lambda value: not isinstance(value, View)))
     if kind == "ADD":
-        operands = tuple(value if isinstance(value, View) else np.maximum(value, _MASKED) for value in operands)
+        operands = tuple(value if isinstance(value, View) else np.maximum(value, MASKED) for value in operands)
     return reduce(lambda first, second: binary(kind, first, second), operands)
 
 
@@ -54,7 +57,7 @@ def _clip(node: OnnxNode, x: View, low: Value | None = None, high: Value | None 
 def _prelu(node: OnnxNode, x: View, slopes: Value) -> View:
     if (slopes := fixed(slopes, "slopes")).size == 1:
         return x.apply("LEAKY_RELU", make_options("LeakyRelu", alpha=slopes.item()))
-    return binary("PRELU", x, slopes)
+    return binary("PRELU", x, _by_channel(slopes, x) if node.opset < 7 else slopes)
 
 
 def _elu(node: OnnxNode, x: View) -> View:
@@ -79,10 +82,8 @@ def _where(node: OnnxNode, condition: Value, chosen: Value, other: Value) -> Val
         ((chosen, other, 1 - mask), (other, chosen, mask)) if isinstance(mask, np.ndarray) else ()
     ):
         if isinstance(filling, np.ndarray) and filling.max() <= -1e9:  # an attention mask, in which the values drown
-            return values + share * np.maximum(filling, _MASKED)
-    chosen, other = (
-        value if isinstance(value, View) else np.clip(value, _MASKED, -_MASKED) for value in (chosen, other)
-    )
+            return values + share * np.maximum(filling, MASKED)
+    chosen, other = (value if isinstance(value, View) else np.clip(value, MASKED, -MASKED) for value in (chosen, other))
     terms = [
         value * share for value, share in ((chosen, mask), (other, 1 - mask)) if isinstance(value, View) or value.any()
     ]
@@ -132,6 +133,12 @@ def _arg_max(node: OnnxNode, x: View) -> View:
     shape, options = np.delete(x.atoms, atom).tolist(), make_options("ArgMax", outputType=2)  # int32
     tensor = x.writer.emit("ARG_MAX", [x.frame(), np.array([atom])], shape, options, dtype=np.int32)
     return _kept(node, View(x.writer, tensor, (*x.atoms[:atom], 1, *x.atoms[atom + 1 :]), x.axes), [axis])
+
+
+def _cumulative_sum(node: OnnxNode, x: View, axis: Value) -> View:
+    x, (atom,) = x.isolate(fixed(axis, "axis").item())
+    options = make_options("Cumsum", exclusive=bool(node.get("exclusive")), reverse=bool(node.get("reverse")))
+    return x.emit("CUMSUM", [x.frame(), np.array(atom)], options)
 
 
 def _by_channel(values: Value, x: View) -> Value:
@@ -185,6 +192,14 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "Cast": lambda node, x: x.astype(onnx.helper.tensor_dtype_to_np_dtype(node.get("to"))),
     "CastLike": lambda node, x, like: x.astype(like.dtype),
     "Clip": _clip,
+    "Cosh": lambda node, x: (x.apply("EXP") + (-x).apply("EXP")) * 0.5,
+    "CumSum": _cumulative_sum,
+    "Sinh": lambda node, x: (x.apply("EXP") - (-x).apply("EXP")) * 0.5,
+    "Tan": lambda node, x: divide(x.apply("SIN"), x.apply("COS")),
+    "Shrink": lambda node, x: (
+        (x - x.apply("SIGN") * node.get("bias", 0.0))
+        * binary("GREATER", x.apply("ABS"), node.get("lambd", 0.5)).astype(np.float32)
+    ),
     "Div": lambda node, first, second: divide(first, second),
     "Erf": lambda node, x: erf(x),
     "Gelu": lambda node, x: x.apply("GELU", make_options("Gelu", approximate=node.get("approximate") == "tanh")),
@@ -200,7 +215,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "MeanVarianceNormalization": lambda node, x: standardise(x, node.get("axes", (0, 2, 3)), 1e-18),
     "Mish": lambda node, x: x * softplus(x).apply("TANH"),
     "Neg": lambda node, x: -x,
-    "Not": lambda node, x: binary("EQUAL", x.astype(np.float32), 0),
+    "Not": lambda node, x: x.apply("LOGICAL_NOT"),
     "Pow": _power,
     "PRelu": _prelu,
     "Reciprocal": lambda node, x: divide(1, x),

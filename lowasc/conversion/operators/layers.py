@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from ai_edge_litert.schema_py_generated import Padding
 
 from lowasc.conversion.draft import SPECTRUM, make_options
-from lowasc.conversion.functions import dense, matmul
+from lowasc.conversion.functions import dense, matmul, power, softmax
 from lowasc.conversion.nodes import OnnxNode
-from lowasc.conversion.operators.arithmetic import fixed
+from lowasc.conversion.operators.arithmetic import MASKED, fixed
 from lowasc.conversion.operators.movement import as_image, from_image
-from lowasc.conversion.views import Unconvertible, Value, View
+from lowasc.conversion.views import Unconvertible, Value, View, binary, concatenate
+
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 class _Window:
@@ -66,6 +69,8 @@ class _Window:
 
 
 def _convolve(node: OnnxNode, x: View, given: Value, bias: Value | None = None, *, name: str | None = None) -> View:
+    if x.ndim == 5:
+        return _convolve_volume(node, x, fixed(given, "weights"), bias)
     weights, image = fixed(given, "weights"), as_image(x)
     window, filters = _Window(node, x, weights.shape[2:]), len(weights)
     weights = weights.reshape(*weights.shape[:2], *window.kernel)
@@ -80,12 +85,49 @@ def _convolve(node: OnnxNode, x: View, given: Value, bias: Value | None = None, 
     return from_image(x, x.writer.emit(kind, operands, window.shape(x, filters), options))
 
 
+def _planes(node: OnnxNode, x: View, depth: int, filling: float) -> tuple[OnnxNode, list[View]]:
+    """A window of three axes as one of two, and what each of its `depth` taps reads, with depth in the batch."""
+    if node.get("auto_pad", "").startswith("SAME") or node.get("ceil_mode"):
+        raise Unconvertible("a window of three axes must have its padding spelt out")
+    (stride, *strides), (rate, *rates) = node.get("strides", [1] * 3), node.get("dilations", [1] * 3)
+    pads = node.get("pads", [0] * 6)
+    x = x.pad([(0, 0), (0, 0), pads[::3], (0, 0), (0, 0)], filling)
+    spans = (range(tap * rate, x.shape[2] - (depth - 1 - tap) * rate, stride) for tap in range(depth))
+    planes = [x.slice(2, span).swapaxes(1, 2).reshape((-1, x.shape[1], *x.shape[3:])) for span in spans]
+    kept = {name: node.get(name)[1:] for name in ("kernel_shape",) if node.get(name)}
+    flat = OnnxNode.made(
+        node.kind, strides=strides, dilations=rates, pads=pads[1:3] + pads[4:], count_include_pad=1, **kept
+    )
+    return flat, planes
+
+
+def _convolve_volume(node: OnnxNode, x: View, weights: np.ndarray, bias: Value | None) -> View:
+    flat, planes = _planes(node, x, weights.shape[2], 0)
+    first, *others = (
+        _convolve(flat, plane, weights[:, :, tap], None if tap else bias) for tap, plane in enumerate(planes)
+    )
+    return sum(others, first).reshape((x.shape[0], -1, *first.shape[1:])).swapaxes(1, 2)
+
+
+def _pool_volume(node: OnnxNode, x: View) -> View:
+    if node.kind != "MaxPool" and any(node.get("pads", ())) and not node.get("count_include_pad"):
+        raise Unconvertible("an average over three axes must count its padding")
+    flat, planes = _planes(node, x, node.get("kernel_shape")[0], _LOWEST * (node.kind == "MaxPool"))
+    plane = reduce(partial(binary, "MAXIMUM" if node.kind == "MaxPool" else "ADD"), planes)
+    pooled = _pool(flat, plane) * (1 if node.kind == "MaxPool" else 1 / len(planes))
+    return pooled.reshape((x.shape[0], -1, *pooled.shape[1:])).swapaxes(1, 2)
+
+
 def _convolve_transposed(node: OnnxNode, x: View, given: Value, bias: Value | None = None) -> View:
     weights, image, axes = fixed(given, "weights"), as_image(x), x.ndim - 2
-    if node.get("group", 1) > 1 or max(node.get("dilations", [1])) > 1 or node.get("auto_pad", "").startswith("SAME"):
-        raise Unconvertible(
-            "a transposed convolution has no groups, dilation or automatic padding on a microcontroller"
-        )
+    if (groups := node.get("group", 1)) > 1:
+        settings = {entry.name: node.get(entry.name) for entry in node.proto.attribute} | {"group": 1}
+        biases = [None] * groups if bias is None else np.split(fixed(bias, "bias"), groups)
+        parts = (x.take(channels, 1) for channels in np.split(np.arange(len(weights)), groups))
+        each = partial(_convolve_transposed, OnnxNode.made(node.kind, **settings))
+        return concatenate(list(map(each, parts, np.split(weights, groups), biases)), 1)
+    if max(node.get("dilations", [1])) > 1 or node.get("auto_pad", "").startswith("SAME"):
+        raise Unconvertible("a transposed convolution has no dilation or automatic padding on a microcontroller")
     strides, kernel = (np.array([1, *values][-2:]) for values in (node.get("strides", [1]), weights.shape[2:]))
     before, after = np.reshape(node.get("pads", [0] * 2 * axes), (2, -1))
     extra = node.get("output_padding", [0] * axes)
@@ -99,15 +141,24 @@ def _convolve_transposed(node: OnnxNode, x: View, given: Value, bias: Value | No
 
 
 def _pool(node: OnnxNode, x: View) -> View:
-    image, window = as_image(x), _Window(node, x, node.get("kernel_shape"))
+    if x.ndim == 5:
+        return _pool_volume(node, x)
+    image, window, is_max = as_image(x), _Window(node, x, node.get("kernel_shape")), node.kind == "MaxPool"
     if (window.dilations > 1).any():
-        raise Unconvertible("a pool has no dilation on a microcontroller")
-    is_max = node.kind == "MaxPool"
+        if not is_max:
+            raise Unconvertible("an average pool has no dilation on a microcontroller")
+        pooled = x.writer.view(window.padded(image, x, _LOWEST))
+        for axis, (reach, rate, stride, count) in enumerate(
+            zip(window.reach, window.dilations, window.strides, window.outputs, strict=True), 1
+        ):
+            taps = (pooled.slice(axis, range(tap, tap + count * stride, stride)) for tap in range(0, reach, rate))
+            pooled = reduce(partial(binary, "MAXIMUM"), taps)
+        return from_image(x, pooled.stored())
     counts = [window.counts(axis, with_padding=bool(node.get("count_include_pad"))) for axis in (0, 1)]
     ignores_padding = is_max or all((counts[axis] == window.counts(axis, with_padding=False)).all() for axis in (0, 1))
     same = window.is_padded and window.is_same and ignores_padding
     if not same:
-        image = window.padded(image, x, float(np.finfo(np.float32).min) * is_max)
+        image = window.padded(image, x, _LOWEST * is_max)
     height, width = window.kernel.tolist()
     options = window.options(
         "Pool2D", filterHeight=height, filterWidth=width, padding=Padding.SAME if same else Padding.VALID
@@ -117,6 +168,35 @@ def _pool(node: OnnxNode, x: View) -> View:
     if not (same or is_max):  # the pool has counted every zero
         pooled = pooled * (height / counts[0])[:, None, None] * (width / counts[1])[:, None]
     return from_image(x, pooled.tensor)
+
+
+def _power_pool(node: OnnxNode, x: View) -> View:
+    powers, exponent = power(x.apply("ABS"), node.get("p", 2)), 1 / node.get("p", 2)
+    if node.kind == "GlobalLpPool":
+        return power(powers.reduce("SUM", range(2, x.ndim)), exponent)
+    settings = {entry.name: node.get(entry.name) for entry in node.proto.attribute}
+    means = _pool(OnnxNode.made("AveragePool", count_include_pad=1, **settings), powers)
+    return power(means * math.prod(node.get("kernel_shape")), exponent)
+
+
+def _attend(
+    node: OnnxNode, query: View, key: View, value: View, mask: Value | None = None, *past: Value | None
+) -> View:
+    if past or node.get("softcap"):
+        raise Unconvertible("it caps its scores, or keeps the keys of earlier calls")
+
+    def by_head(x: View, heads: str) -> View:
+        return x.reshape((*x.shape[:2], node.get(heads), -1)).swapaxes(1, 2) if x.ndim == 3 else x
+
+    heads, key, value = by_head(query, "q_num_heads"), by_head(key, "kv_num_heads"), by_head(value, "kv_num_heads")
+    shared = np.arange(heads.shape[1]) // (heads.shape[1] // key.shape[1])
+    scores = matmul(heads, key.take(shared, 1).swapaxes(2, 3)) * node.get("scale", heads.shape[3] ** -0.5)
+    for allowed in (mask, np.tri(*scores.shape[2:], dtype=bool) if node.get("is_causal") else None):
+        if allowed is not None:
+            added = np.where(fixed(allowed, "mask"), 0, MASKED) if allowed.dtype == bool else allowed
+            scores += added if isinstance(added, View) else np.maximum(added, MASKED)
+    result = matmul(softmax(scores, -1), value.take(shared, 1))
+    return result.swapaxes(1, 2).reshape((*query.shape[:2], -1)) if query.ndim == 3 else result
 
 
 def _gemm(node: OnnxNode, left: Value, right: Value, bias: Value | None = None) -> View:
@@ -213,6 +293,8 @@ def _dft(node: OnnxNode, signal: View, length: Value | None = None, given: Value
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
+    **dict.fromkeys(("LpPool", "GlobalLpPool"), _power_pool),
+    "Attention": _attend,
     "Conv": _convolve,
     "ConvTranspose": _convolve_transposed,
     "DFT": _dft,

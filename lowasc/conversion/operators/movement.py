@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,22 +28,27 @@ def _squeeze(node: OnnxNode, x: View, axes: Value | None = None) -> View:
     return x.reshape(change(like, listed and tuple(listed)).shape)
 
 
-def _slice(node: OnnxNode, x: View, *given: Value | None) -> View:
+def _nothing(x: View, axis: int) -> np.ndarray:
+    return np.zeros(np.where(np.arange(x.ndim) == axis % x.ndim, 0, x.shape), np.float32)
+
+
+def _slice(node: OnnxNode, x: View, *given: Value | None) -> Value:
     names = ("starts", "ends", "axes", "steps")
     starts, ends, axes, steps = (_setting(node, *pair) for pair in zip(names, [*given, *[None] * 4], strict=False))
     for start, end, axis, step in zip(
         starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
     ):
         if not (span := range(x.shape[axis])[start:end:step]):
-            return np.zeros(np.where(np.arange(x.ndim) == axis % x.ndim, 0, x.shape), np.float32)  # type: ignore[return-value]
+            return _nothing(x, axis)
         x = x.slice(axis, span)
     return x
 
 
-def _split(node: OnnxNode, x: View, given: Value | None = None) -> list[View]:
+def _split(node: OnnxNode, x: View, given: Value | None = None) -> list[Value]:
     axis, count = node.get("axis", 0), len(node.proto.output)
     ends = np.cumsum([0, *_setting(node, "split", given, [math.ceil(x.shape[axis] / count)] * count)]).tolist()
-    return [x.slice(axis, range(x.shape[axis])[ends[part] : ends[part + 1]]) for part in range(count)]
+    spans = (range(x.shape[axis])[start:end] for start, end in pairwise(ends))
+    return [x.slice(axis, span) if span else _nothing(x, axis) for span in spans]
 
 
 def _pad(
@@ -70,13 +76,51 @@ def tile(x: View, repeats: list[int]) -> View:
     return x
 
 
-def _gather_nd(node: OnnxNode, x: View, given: Value) -> View:
-    indices = fixed(given, "indices")
-    if node.get("batch_dims", 0):
-        raise Unconvertible("it gathers by batch")
-    indexed = x.shape[: indices.shape[-1]]
-    flat = np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), indexed, mode="wrap")
-    return x.reshape((-1, *x.shape[len(indexed) :])).take(flat, 0)
+def _gather(node: OnnxNode, x: Value, indices: Value) -> View:
+    axis = node.get("axis", 0) % x.ndim
+    if isinstance(indices, np.ndarray):
+        return x.take(indices, axis)  # type: ignore[return-value]
+    shape, options = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), make_options("Gather", axis=axis)
+    operands: list[int | np.ndarray] = [x.stored() if isinstance(x, View) else x, indices.stored()]
+    dtype = x.dtype if isinstance(x, View) else np.float32 if x.dtype.kind == "f" else np.int32
+    return indices.writer.view(indices.writer.emit("GATHER", operands, shape, options, dtype=dtype))
+
+
+def _rearrange(node: OnnxNode, *operands: Value | None) -> View:
+    """An operator that picks or overwrites values at constant places. Running it on their numbers tells which go where."""
+    data = (0, 2) if node.kind.startswith("Scatter") else (0,)
+    if node.get("reduction", "none") != "none":
+        raise Unconvertible("it accumulates values at scattered places")
+    sources = [value for place, value in enumerate(operands) if place in data and value is not None]
+    numbers = iter(np.split(np.arange(1.0, 1 + sum(value.size for value in sources)), [sources[0].size]))
+    given = [
+        next(numbers).reshape(value.shape)
+        if place in data and value is not None
+        else value
+        if value is None
+        else fixed(value, "places")
+        for place, value in enumerate(operands)
+    ]
+    places = node.evaluate(given)[0].astype(int)
+    if places.min() < 1:  # a zero of padding
+        sources.append(np.zeros(1))
+    return concatenate([value.reshape((-1,)) for value in sources], 0).take(places - 1, 0)
+
+
+def _split_to_sequence(node: OnnxNode, x: View, given: Value | None = None) -> tuple[View, ...]:
+    axis, lengths = node.get("axis", 0), np.array(1) if given is None else fixed(given, "lengths")
+    whole = range(x.shape[axis])
+    ends = np.cumsum([0, *(lengths if lengths.ndim else [lengths] * math.ceil(len(whole) / lengths))]).tolist()
+    if given is None and not node.get("keepdims", 1):
+        return tuple(x.take(index, axis) for index in whole)
+    return tuple(x.slice(axis, whole[start:end]) for start, end in pairwise(ends))
+
+
+def _join_sequence(node: OnnxNode, parts: tuple[Value, ...]) -> View:
+    axis = node.get("axis")
+    if node.get("new_axis"):
+        parts = tuple(part.reshape(np.expand_dims(np.broadcast_to(0, part.shape), axis).shape) for part in parts)
+    return concatenate(parts, axis)
 
 
 def _depth_to_space(node: OnnxNode, x: View) -> View:
@@ -97,19 +141,25 @@ def _resize(node: OnnxNode, x: View, *given: Value | None) -> View:
     shape[axes] = _setting(node, "sizes", sizes) or np.floor(shape[axes] * _setting(node, "scales", scales))
     grid = node.get("coordinate_transformation_mode", "asymmetric" if node.opset < 11 else "half_pixel")
     mode, rounding = node.get("mode", "nearest"), node.get("nearest_mode", "floor" if node.opset < 11 else "round")
-    known = (mode == "linear" and not node.get("antialias")) or (
-        mode == "nearest" and (rounding == "floor") == (grid == "asymmetric")
-    )
+    if mode == "nearest" and (grid, rounding, (shape % x.shape).any()) != ("asymmetric", "floor", False):
+        # Each axis picks its places on its own, as running the operator on the numbers of its values tells.
+        numbers = np.arange(x.size, dtype=np.float64).reshape(x.shape)
+        settings = [value if value is None else fixed(value, "size") for value in given]
+        picked = np.unravel_index(node.evaluate([numbers, *settings])[0].astype(int), x.shape)
+        for axis, places in enumerate(picked):
+            x = x.take(np.moveaxis(places, axis, 0).reshape(places.shape[axis], -1)[:, 0], axis)
+        return x
+    known = mode != "cubic" and not node.get("antialias") and grid != "tf_crop_and_resize"
     if not known or x.ndim not in (3, 4) or tuple(shape[:2]) != x.shape[:2]:
-        raise Unconvertible("only nearest and linear resizing of one or two axes have an operator")
+        raise Unconvertible("only nearest resizing, and linear resizing of one or two axes, have an operator")
     kind, options = (
         ("RESIZE_BILINEAR", "ResizeBilinear")
         if mode == "linear"
         else ("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighbor")
     )
-    settings = make_options(options, alignCorners=grid == "align_corners", halfPixelCenters="half_pixel" in grid)
+    chosen = make_options(options, alignCorners=grid == "align_corners", halfPixelCenters="half_pixel" in grid)
     size = [1, *shape[2:].tolist()][-2:]
-    resized = x.writer.emit(kind, [as_image(x), np.array(size)], (shape[0], *size, shape[1]), settings)
+    resized = x.writer.emit(kind, [as_image(x), np.array(size)], (shape[0], *size, shape[1]), chosen)
     return from_image(x, resized)
 
 
@@ -134,8 +184,14 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "Concat": lambda node, *values: concatenate(values, node.get("axis")),
     "Expand": lambda node, x, shape: x.broadcast_to(np.broadcast_shapes(x.shape, tuple(fixed(shape, "shape")))),
     "Flatten": lambda node, x: x.reshape((math.prod(x.shape[: node.get("axis", 1)]), -1)),
-    "Gather": lambda node, x, indices: x.take(fixed(indices, "indices"), node.get("axis", 0)),
-    "GatherND": _gather_nd,
+    "Gather": _gather,
+    "ConcatFromSequence": _join_sequence,
+    "SequenceAt": lambda node, parts, place: parts[fixed(place, "place").item()],
+    "SequenceConstruct": lambda node, *parts: parts,
+    "SplitToSequence": _split_to_sequence,
+    **dict.fromkeys(
+        ("GatherElements", "GatherND", "ScatterElements", "ScatterND", "ReverseSequence", "CenterCropPad"), _rearrange
+    ),
     "Pad": _pad,
     "Reshape": _reshape,
     "Slice": _slice,

@@ -11,6 +11,7 @@ from lowasc.export.integers.ranges import Ranges
 _WIDE_HEADROOM = 1.5  # for louder clips than calibration saw; 16 bits can spare it
 # Beyond these its output is as good as constant, so a tensor that only such an operator reads needs no more.
 _SATURATION = {"RELU": (0, math.inf), "RELU6": (0, 6), "LOGISTIC": (-8, 8), "TANH": (-4, 4)}
+_NEVER_SEEN = -1e29
 _LEAST_SPAN = 0.01  # of their inputs, for the kernels' fixed-point multipliers
 
 
@@ -92,10 +93,9 @@ class ScaleGroups:
 
     def _hold_constants(self, operator: Operator) -> None:
         """A constant that reaches the output must fit its grid. The padding of a max pool never gets further."""
-        readers = {self._draft.kind(reader) for reader in self._draft.consumers(operator.outputs[0])}
         kind = self._draft.kind(operator)
         for tensor in self._floats(operator):
-            if (values := self._draft.constant(tensor)) is not None and (kind, readers) != ("PADV2", {"MAX_POOL_2D"}):
+            if (values := self._draft.constant(tensor)) is not None and values.min() > _NEVER_SEEN:
                 low, high = values.min() * (kind != "MAXIMUM"), values.max() * (kind != "MINIMUM")
                 self._widen(operator.outputs[0], low, high)
 
