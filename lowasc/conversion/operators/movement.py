@@ -87,7 +87,7 @@ def _gather(node: OnnxNode, x: Value, indices: Value) -> View:
 
 
 def _rearrange(node: OnnxNode, *operands: Value | None) -> View:
-    """An operator that picks or overwrites values at constant places. Running it on their numbers tells which go where."""
+    """An operator that picks or overwrites values at constant places. Run on their numbers, it tells how."""
     data = (0, 2) if node.kind.startswith("Scatter") else (0,)
     if node.get("reduction", "none") != "none":
         raise Unconvertible("it accumulates values at scattered places")
