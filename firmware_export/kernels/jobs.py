@@ -98,6 +98,10 @@ class ConvolutionJob(ColumnJob):
     def pads(self) -> bool:
         return self.window.pads(self.source.shape[0], self.rows)
 
+    @property
+    def four_bits(self) -> bool:
+        return bool(self.weights.min() >= -8 and self.weights.max() < 8)
+
     @cached_property
     def folded_bias(self) -> np.ndarray:
         """The bias for sums over stored inputs, from which the zero point has not been subtracted."""

@@ -87,6 +87,12 @@ def filter_groups(job: ConvolutionJob, width: int) -> np.ndarray:
     return np.add.outer(np.add.outer(np.arange(0, len(job.weights), job.group_filters), starts).ravel(), range(width))
 
 
+def as_nibbles(weights: np.ndarray) -> np.ndarray:
+    """Each row as words of eight weights plus 8: four in the low nibbles, and the next four in the high ones."""
+    nibbles = np.pad(weights + 8, ((0, 0), (0, -weights.shape[1] % 8))).reshape(len(weights), -1, 2, 4)
+    return (nibbles[:, :, 0] + 16 * nibbles[:, :, 1]).astype(np.uint8).reshape(len(weights), -1).view("<i4")
+
+
 class Overhang:
     """A depthwise row at the edge skips the products with padding, and starts from a bias that makes up for them."""
 

@@ -84,8 +84,11 @@ def test_pruning_never_costs_speed(run):
     assert most.cycles < dense.cycles / 1.8
 
 
-def test_weights_of_four_bits_take_half_the_flash(run):
-    whole, half = (run(layer(10, 64, 64, change=change), cycles=True)[1] for change in (np.copy, lambda w: w >> 4))
+@pytest.mark.parametrize("core", ["cortex-m0", "cortex-m4", "rv32"])
+def test_weights_of_four_bits_take_half_the_flash(run, core):
+    whole, half = (
+        run(layer(10, 64, 64, change=change), core, cycles=True)[1] for change in (np.copy, lambda w: w >> 4)
+    )
     assert whole.flash_bytes - half.flash_bytes > 0.47 * 64 * 64 * 9
     assert half.cycles < 1.05 * whole.cycles
 
@@ -118,3 +121,17 @@ def test_a_network_along_time_computes_several_steps_at_once(run, steps):
 )
 def test_a_core_that_lacks_the_instructions_gets_the_portable_kernels(run, target, machine):
     run(layer(8, 4, 4), target, machine)
+
+
+@pytest.mark.parametrize("frames", [12, 7])
+def test_batches_slide_as_single_steps_do(require_tools, frames):
+    require_tools(*missing_tools("cortex-m4"))
+    model = Model(9)
+    x = model.conv(model.input((1, 1, 48, 40)), 48, (1, 3), activation="RELU")
+    graph = read_graph(model.output(model.reduce("MEAN", model.conv(x, 48, (1, 3)), [2])).to_bytes())
+    plain, tuned = (
+        compile_network(graph, target=name, time_axis=2, slide=frames) for name in ("portable", "cortex-m4")
+    )
+    inputs, settled = draw_inputs(plain.inputs, 12), -(-plain.sliding.reach // frames)
+    runs = run_network(plain, inputs), run_network(tuned, inputs, machine="cortex-m4")
+    assert_same(*([run.outputs[0][settled:]] for run in runs))

@@ -15,7 +15,7 @@ from firmware_export.kernels.cortex_m4.assembly import HELPERS, define, wants_ra
 from firmware_export.kernels.cortex_m4.rescaling import Rescaling
 from firmware_export.kernels.cortex_m4.tiles import MatrixShape, Staging, Tiling
 from firmware_export.kernels.jobs import Code, ConvolutionJob
-from firmware_export.kernels.windows import Planes, filter_groups
+from firmware_export.kernels.windows import Planes, as_nibbles, filter_groups
 
 _CALL_CYCLES = 120
 _LEAST_CENTRED_FILTERS = 16
@@ -73,7 +73,7 @@ def matrix_plans(job: ConvolutionJob) -> Iterator[MatrixPlan]:
 
 def _plans(planes: Planes, rescaling: Rescaling | None, *, shared: bool) -> Iterator[MatrixPlan]:
     job, apart = planes.job, planes.size == 1
-    rows, nibbles = job.rows * job.steps, job.weights.min() >= -8 and job.weights.max() < 8 and shared
+    rows, nibbles = job.rows * job.steps, job.four_bits and shared
     stagings: tuple[Staging, ...] = ("none", "copy", "nibbles")[: 2 + int(nibbles)]
     for piece in _pieces(planes):
         shape = MatrixShape(
@@ -146,9 +146,7 @@ def _pack(plan: MatrixPlan, pairs: int, staging: Staging) -> np.ndarray:
     weights = plan.planes.weights(order)[:, :, shape.order][filters]
     first, second = (np.moveaxis(weights[:, half::2], 1, 3).reshape(len(filters), -1) for half in (0, 1))
     if staging == "nibbles":
-        nibbles = np.stack([first, second], axis=-1).reshape(len(filters), -1) + 8
-        nibbles = np.pad(nibbles, ((0, 0), (0, -nibbles.shape[1] % 8))).reshape(len(filters), -1, 2, 4)
-        words = (nibbles[:, :, 0] + 16 * nibbles[:, :, 1]).astype(np.uint8).reshape(len(filters), -1).view("<i4")
+        words = as_nibbles(np.stack([first, second], axis=-1).reshape(len(filters), -1))
     else:
         words = (256 * second + (first if shape.shared else first & 255)).astype("<i2", order="C").view("<i4")
     parts = [words]

@@ -10,6 +10,7 @@ either because it fits the cache or because it is copied to RAM first.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -40,7 +41,7 @@ _INPUTS, _WEIGHTS, _SPARE = "r0", "r1", "r2"
 _OUT, _RECORDS_END, _NEXT_RECORD, _DEPTH_END, _ROWS_END, _COMMON, _FRAME = 0, 4, 8, 12, 16, 24, 40  # on the stack
 _TALLEST = {1: 3, 2: 2, 3: 1}  # tile, by its pairs of filters
 _LOOP_CYCLES = 5
-_BODY_BYTES = (0, 120, 220, 300, 380, 480, 600, 720, 820)  # tried for the products of a tile
+_BODY_BYTES = (0, *range(100, 900, 60))  # tried for the products of a tile
 
 
 @dataclass(frozen=True)
@@ -100,18 +101,24 @@ class Tiling(NamedTuple):
 
 @lru_cache(maxsize=512)
 def tilings(shape: MatrixShape, rows: int, missing: int, filters: int, stagings: tuple[Staging, ...]) -> list[Tiling]:
-    """`missing` lines at the window's end are zeros."""
-    found = []
+    """`missing` lines at the window's end are zeros. A tiling is left out if a like one is smaller and faster."""
+    found: list[Tiling] = []
     for pairs in range(1, min(filters // 2, 3 if rows == 1 else 2) + 1):
         for split in _splits(rows, missing, _TALLEST[pairs]):
+            fetching = {way: _fetching(shape, pairs, way, sum(band[1] for band in split)) for way in stagings}
             for options in itertools.product(*(_band_options(shape, pairs, *band) for band in split)):
                 bands, cycles, sizes = zip(*options, strict=True)
-                for staging in stagings:
-                    more_cycles, more_bytes = _fetching(shape, pairs, staging, sum(band.tiles for band in bands))
+                for staging, (more_cycles, more_bytes) in fetching.items():
                     size = sum(sizes) + more_bytes
                     total = sum(cycles) + more_cycles + size * BYTE_WAIT * (size > CACHED_CODE_BYTES)
                     found.append(Tiling(pairs, bands, staging, total, size))
-    return found
+    fastest: dict[tuple[int, Staging], float] = {}
+    unbeaten = []
+    for tiling in sorted(found, key=lambda tiling: tiling.code_bytes):
+        if tiling.cycles < fastest.get((tiling.pairs, tiling.staging), math.inf):
+            fastest[tiling.pairs, tiling.staging] = tiling.cycles
+            unbeaten.append(tiling)
+    return unbeaten
 
 
 def _splits(rows: int, missing: int, tallest: int) -> Iterator[list[tuple[int, int, int]]]:
@@ -129,21 +136,28 @@ def _splits(rows: int, missing: int, tallest: int) -> Iterator[list[tuple[int, i
 
 @lru_cache(maxsize=1024)
 def _band_options(shape: MatrixShape, pairs: int, rows: int, tiles: int, missing: int) -> list[tuple[Band, float, int]]:
-    """Each with its cycles and bytes."""
+    """Each with its cycles and bytes. Only the longest body is written, as the others are much like its start."""
     tile, planes = _Tile(shape, pairs, rows, missing), shape.planes
-    if not (one := tile.products(range(1))) or not tile.finish(0):
+    if not (one := tile.products(range(1))) or not (finish := tile.finish(1)):
         return []
     budgets = _BODY_BYTES[: 1 if rows == 1 < tiles else None]
     longest = {min(max(budget // bytes_of(one), 1), tile.longest_body, planes) for budget in budgets}
-    unrolls = {-(-planes // -(-planes // most)) for most in longest}
-    options = []
-    for unroll in sorted(unrolls):
-        lines, cycles = tile.whole(unroll, 0, 0, 0)
-        size = bytes_of(lines) + 8 + 10 * (tiles > 1)
+    unrolls = sorted({-(-planes // -(-planes // most)) for most in longest})
+    body = tile.written(range(unrolls[-1]), tile.loop_registers)
+    places = [index + 1 for index, line in enumerate(body) if line.startswith("smlad")]
+    ends = places[len(places) // unrolls[-1] - 1 :: len(places) // unrolls[-1]]
+    options: list[tuple[Band, float, int]] = []
+    for unroll in unrolls:
+        loops, part = unroll < planes, body[: ends[unroll - 1]]
+        around = [*tile.start(loops=loops), *finish]
+        cycles, size = cycles_of(around) + 2 + planes * cycles_of(part) / unroll, bytes_of([*around, *part]) + 8
+        if loops:
+            enters, counts = planes % unroll > 0, tile.loop_registers != tile.free
+            cycles += -(-planes // unroll) * (_LOOP_CYCLES + (not counts)) + 5 * enters
+            size += 18 + 4 * (not counts) + 12 * enters
+        cycles, size = cycles + (_LOOP_CYCLES - 1) * (tiles > 1), size + 10 * (tiles > 1)
         if size <= CACHED_CODE_BYTES or not options:
-            options.append(
-                (Band(rows, tiles, unroll, missing), tiles * (cycles + 2 + _LOOP_CYCLES * (tiles > 1)), size)
-            )
+            options.append((Band(rows, tiles, unroll, missing), tiles * cycles, size))
     return options
 
 
@@ -172,11 +186,11 @@ def function(shape: MatrixShape, tiling: Tiling) -> list[str]:
         if index < len(tiling.bands) - 1:
             onward = 0, 0, 0
         if band.tiles == 1:
-            body += tile.whole(band.unroll, *map(sum, zip(down, onward, strict=True)))[0]
+            body += tile.whole(band.unroll, *map(sum, zip(down, onward, strict=True)))
             continue
         end = f"[sp, #{_ROWS_END + 4 * index}]"
         lines += [*add_constant(_SPARE, _INPUTS, row * line_bytes), f"str {_SPARE}, {end}"]
-        body += [f"{Label.ROWS}:", *tile.whole(band.unroll, *down)[0]]
+        body += [f"{Label.ROWS}:", *tile.whole(band.unroll, *down)]
         body += [f"ldr {_SPARE}, {end}", f"cmp {_INPUTS}, {_SPARE}", f"bne {Label.ROWS}b"]
         body += add_constant(_INPUTS, _INPUTS, onward[0]) + add_constant(_WEIGHTS, _WEIGHTS, onward[1])
         if onward[2]:
@@ -230,23 +244,23 @@ class _Tile:
         self.present = reach // 4 + 1 - missing  # lines
         self.longest_body = (LONGEST_OFFSET - reach) // self.plane_bytes + 1
 
-    def whole(self, unroll: int, inputs: int, weights: int, out: int) -> tuple[list[str], float]:
-        """The code and its cycles. It moves the three pointers by so many bytes."""
-        planes = self.shape.planes
-        lines = self._start(loops=unroll < planes)
-        if unroll == planes:
-            lines += self._products(range(planes), starts=True)
-            cycles, passed = cycles_of(lines), 0
-        else:
-            loop, loop_cycles = self._loop(unroll)
-            lines, cycles, passed = lines + loop, cycles_of(lines) + loop_cycles, planes
+    @property
+    def loop_registers(self) -> list[str]:
+        """Less one for the counter if it can be spared. If not, the loop's end waits on the stack."""
+        return self.free[:-1] if len(self.free) > 4 + (not self.shape.shared) else self.free
+
+    def whole(self, unroll: int, inputs: int, weights: int, out: int) -> list[str]:
+        """It moves the three pointers by so many bytes."""
+        loops = unroll < self.shape.planes
+        lines = self._loop(unroll) if loops else self.written(range(unroll), self.free, starts=True)
+        passed = self.shape.planes * loops
         rest = self.finish(out, self.bias_bytes + (self.shape.planes - passed) * self.plane_weight_bytes)
         assert rest
         rest += add_constant(_INPUTS, _INPUTS, inputs - passed * self.plane_bytes)
         rest += add_constant(_WEIGHTS, _WEIGHTS, weights - passed * self.plane_weight_bytes)
-        return lines + rest, cycles + cycles_of(rest)
+        return self.start(loops=loops) + lines + rest
 
-    def _start(self, *, loops: bool) -> list[str]:
+    def start(self, *, loops: bool) -> list[str]:
         """The biases go into the last row's sums. Without a loop, the other rows' first products start from those."""
         if not self.shape.rounding:
             return [f"mov {total}, #0" for sums in self.sums for total in sums] * loops
@@ -254,28 +268,27 @@ class _Tile:
         pairs = itertools.chain(*(zip(sums, self.sums[-1], strict=True) for sums in self.sums[:-1]))
         return loads + [f"mov {total}, {bias}" for total, bias in pairs] * loops
 
-    def _loop(self, unroll: int) -> tuple[list[str], int]:
+    def _loop(self, unroll: int) -> list[str]:
         """Over all planes. Where they do not fill the turns, the first turn is entered in its middle."""
         turns, skipped = -(-self.shape.planes // unroll), -self.shape.planes % unroll
-        counts = len(self.free) > 4 + (not self.shape.shared)  # else the loop's end waits on the stack
-        free, counter = (self.free[:-1], self.free[-1]) if counts else (self.free, _SPARE)
+        free, counts = self.loop_registers, self.loop_registers != self.free
+        counter = self.free[-1] if counts else _SPARE
         slot = f"{counter}, [sp, #{_DEPTH_END}]"
         end = add_constant(counter, _WEIGHTS, self.shape.planes * self.plane_weight_bytes)
         before = load_constant(counter, turns) if counts else [*end, f"str {slot}"]
         before += [*self._move(-skipped), f"b {Label.ENTRY}f"] * (skipped > 0)
-        early = [*self._products(range(skipped), free), f"{Label.ENTRY}:"]
-        late = [*self._products(range(skipped, unroll), free), *self._move(unroll)]
+        early = [*self.written(range(skipped), free), f"{Label.ENTRY}:"]
+        late = [*self.written(range(skipped, unroll), free), *self._move(unroll)]
         late += [f"subs {counter}, #1"] if counts else [f"ldr {slot}", f"cmp {_WEIGHTS}, {counter}"]
         late.append(f"bne {Label.DEPTH}b")
-        cycles = cycles_of(before) + (skipped > 0) + (turns - 1) * cycles_of(early) + turns * cycles_of(late) - 1
-        return [*before, f"{Label.DEPTH}:", *early, *late], cycles
+        return [*before, f"{Label.DEPTH}:", *early, *late]
 
     def _move(self, planes: int) -> list[str]:
         inputs = add_constant(_INPUTS, _INPUTS, planes * self.plane_bytes)
         return inputs + add_constant(_WEIGHTS, _WEIGHTS, planes * self.plane_weight_bytes)
 
-    def _products(self, planes: range, free: Sequence[str] = (), *, starts: bool = False) -> list[str]:
-        return allocated(self._steps(planes, starts=starts), free or self.free)
+    def written(self, planes: range, free: Sequence[str], *, starts: bool = False) -> list[str]:
+        return allocated(self._steps(planes, starts=starts), free)
 
     def products(self, planes: range) -> list[str] | None:
         """None if the registers or the loads' reach do not suffice."""

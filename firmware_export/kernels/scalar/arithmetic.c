@@ -35,6 +35,12 @@ SMALL_HELPER void pair_weights(pair *to, uint32_t bytes)
     to[1] = (int32_t)(bytes >> 8 & 0x00ff00ffu) - 0x00800080;
 }
 
+/* Eight weights of four bits, each stored plus 8, as two words of bytes plus 128. The low nibbles come first. */
+SMALL_HELPER uint32_t from_nibbles(uint32_t nibbles, int32_t half)
+{
+    return (nibbles >> 4 * half & 0x0f0f0f0fu) + 0x78787878u;
+}
+
 /* a * b >> 32, for b >= 0 */
 SMALL_HELPER int32_t high_word(int32_t a, int32_t b)
 {

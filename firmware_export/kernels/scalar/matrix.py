@@ -10,7 +10,7 @@ from firmware_export.c.unit import Unit, render
 from firmware_export.kernels.costs import skips_zeros
 from firmware_export.kernels.jobs import Code, ConvolutionJob
 from firmware_export.kernels.scalar.core import HELPERS, ScalarCore, rescaling_constants
-from firmware_export.kernels.windows import Planes, filter_groups
+from firmware_export.kernels.windows import Planes, as_nibbles, filter_groups
 
 _LEAST_PAIRED_ROWS = 3
 _WIDEST_TILE = 8
@@ -35,15 +35,16 @@ def convolve(core: ScalarCore, job: ConvolutionJob, unit: Unit) -> Code | None:
 
     filters = filter_groups(job, width)
     weights = np.moveaxis(planes.weights()[filters], 1, 3).reshape(len(filters), -1)
-    weights = np.pad(weights, ((0, 0), (0, -weights.shape[1] % 4)))
+    nibbles = job.four_bits and (job.rows >= _LEAST_PAIRED_ROWS or job.allowance.short_of_flash)
+    weights = np.pad(weights, ((0, 0), (0, -weights.shape[1] % (8 if nibbles else 4))))
     if paired:  # a pair's weights go the other way round from its inputs
-        weights = weights.reshape(len(filters), -1, 4)[..., [1, 3, 0, 2]].reshape(weights.shape) + 128
-    parts = [np.ascontiguousarray(weights, np.uint8).view("<i4")]
+        weights = weights.reshape(len(filters), -1, 4)[..., [1, 3, 0, 2]].reshape(weights.shape)
+    parts = [as_nibbles(weights) if nibbles else (weights + 128 * bool(paired)).astype(np.uint8, order="C").view("<i4")]
     if constants is not None:
         parts.append(np.hstack([job.folded_bias[:, None], constants])[filters].reshape(len(filters), -1))
     records = np.hstack(parts).astype(np.int32).reshape(job.groups * job.slices, -1, sum(p.shape[1] for p in parts))
 
-    staged_bytes = 2 * weights.shape[1] * bool(paired)
+    staged_bytes = weights.shape[1] * (2 if paired else nibbles)
     piece = planes.even_piece(staged_bytes + 4 * width * job.rows, tallest)
     unit.include(HELPERS)
     values = {"job": job, "planes": planes, "width": width, "paired": bool(paired)}
@@ -52,7 +53,7 @@ def convolve(core: ScalarCore, job: ConvolutionJob, unit: Unit) -> Code | None:
     direct = not (paired or job.pads) and job.taps == job.window.size == 1 and (tallest - 1) * row_bytes < _REACH
     values |= {"direct": direct, "plane_stride": 1 if direct else planes.lines(piece)}
     values |= {"row_stride": row_bytes if direct else planes.stride}
-    values |= {"weight_words": parts[0].shape[1], "raw": constants is None}
+    values |= {"weight_words": parts[0].shape[1], "raw": constants is None, "nibbles": nibbles}
     unroll = max(turn // planes.size, 1) if job.share * 50 > 1 and not job.allowance.short_of_flash else 1
     unroll = min(range(unroll, unroll // 2, -1), key=lambda count: planes.count % count > 0)
     values |= {"core": core, "unroll": unroll}
