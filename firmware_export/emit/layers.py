@@ -135,7 +135,7 @@ def _one_step(stage: Stage, timetable: Timetable) -> Node:
 
 
 def _batch(job: ConvolutionJob, steps: int, kernels: Kernels, unit: Unit) -> Code:
-    batched = BatchedJob(**_fields(job) | {"steps": steps})
+    batched = replace(BatchedJob(**_fields(job)), steps=steps)
     if code := next((code for kernel in kernels.get(BatchedJob, ()) if (code := kernel(batched, unit))), None):
         return code
     single = first_accepted(kernels[type(job)], job, unit)
@@ -168,10 +168,10 @@ def _loop(node: Loop, kernels: Kernels, unit: Unit, network_macs: float) -> Code
     }
     layers = write_layers(timetable, kernels, unit, network_macs / node.steps)
     plan = plan_memory(timetable, {layer.stage: layer.work_bytes for layer in layers}, addresses)
-    starts = (
-        f"    {copy_statement(addresses[variable.value], f'(const char *)inputs[{position}]', variable.value)}"
-        for position, variable in enumerate(body.variables, len(body.inputs))
-    )
+    starts = []
+    for position, variable in enumerate(body.variables, len(body.inputs)):
+        last, first = addresses[variable.value], f"(const char *)inputs[{position}]"
+        starts.append(f"    if ({last} != {first}) {{ {copy_statement(last, first, variable.value)} }}")
     lines = [
         "char *const memory = (char *)work, *const *const outputs = (char *const *)output;",
         *("if (edges & STARTS) {", *starts, "}"),

@@ -44,10 +44,10 @@ class Formula:
     def __neg__(self) -> "Formula":
         return apply("negate", self)
 
-    def __lt__(self, other: Term) -> "Formula":
+    def __lt__(self, other: "Formula | float") -> "Formula":
         return apply("less", self, other)
 
-    def __gt__(self, other: Term) -> "Formula":
+    def __gt__(self, other: "Formula | float") -> "Formula":
         return apply("greater", self, other)
 
     def __ge__(self, other: Term) -> "Formula":

@@ -169,10 +169,10 @@ class Reshape(Node):
         for axis, length in enumerate(target):
             if length == source[time] and math.prod(target[:axis]) == math.prod(source[:time]):
                 return Streaming(axis)
-        axis = next((axis for axis, length in enumerate(target[:-1]) if length > 1), None)
-        if axis is not None and math.prod(source[:time]) == 1 and source[time] % target[axis] == 0:
-            count = source[time] // target[axis]  # of steps that are stacked into one
-            return Streaming(axis, Window(count, count), accumulates=True)
+        outermost = next((axis for axis, length in enumerate(target[:-1]) if length > 1), None)
+        if outermost is not None and math.prod(source[:time]) == 1 and source[time] % target[outermost] == 0:
+            count = source[time] // target[outermost]  # of steps that are stacked into one
+            return Streaming(outermost, Window(count, count), accumulates=True)
         return "a reshape before it merges time with another axis"
 
 
@@ -207,8 +207,14 @@ def raw_dense(name: str, source: Value, weights: np.ndarray) -> tuple[Convolutio
     wide = np.abs(weights.astype(np.int64)).sum(1).max() * -type_limits(source.dtype)[0] >= 2**31
     sums = Value((*source.shape[:-1], len(weights)), np.dtype(np.int64 if wide else np.int32))
     layer = Convolution(
-        **{"name": name, "inputs": [source], "output": sums, "windows": (), "weights": weights[:, None, None]},
-        **{"bias": np.zeros(len(weights), np.int64), "limits": type_limits(sums.dtype), "raw": True},
+        name=name,
+        inputs=[source],
+        output=sums,
+        windows=(),
+        weights=weights[:, None, None],
+        bias=np.zeros(len(weights), np.int64),
+        limits=type_limits(sums.dtype),
+        raw=True,
     )
     return layer, -source.zero_point * weights.sum(1, np.int64)
 
@@ -234,7 +240,7 @@ class MatrixProduct(Node):
     def streaming(self, axes: Axes) -> Streaming | str:
         first, second = axes
         rows = len(self.output.shape) - 2
-        if first is not None and (first == second < rows or (second is None and first <= rows)):
+        if first is not None and ((first == second and first < rows) or (second is None and first <= rows)):
             return Streaming(first, fixed=(1,) * (first == rows))
         return "it multiplies each step with all others"
 

@@ -5,6 +5,7 @@ place of input, and then the stages that have no clock.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -344,11 +345,19 @@ def _size_rings(timetable: Timetable, stage: Stage, streaming: Streaming) -> Non
 
 def _update_in_place(timetable: Timetable) -> None:
     """Let a stage write a variable's next value straight over the old one, if nothing reads that any more."""
-    last_read, written = {}, {}
+    reads: dict[Value, list[int]] = defaultdict(list)
+    written: dict[Value, int] = {}
+    carried: dict[Value, Value] = {}  # what a loop starts each of its last values from
     for place, stage in enumerate(timetable.stages):
-        last_read |= dict.fromkeys(map(timetable.owner, stage.node.inputs), place)
-        written |= dict.fromkeys(stage.node.outputs if not stage.clock else (), place)
+        node = stage.node
+        for value in node.inputs:
+            reads[timetable.owner(value)].append(place)
+        written |= dict.fromkeys(node.outputs if not stage.clock else (), place)
+        if isinstance(node, Loop):
+            count = len(node.body.variables)
+            carried |= zip(node.outputs[-count:], map(timetable.owner, node.inputs[-count:]), strict=True)
     for variable in timetable.variables:
-        update = timetable.owner(variable.update)
-        if update.nbytes == variable.value.nbytes and written.pop(update, -1) > last_read.get(variable.value, -1):
-            timetable.owners[update] = variable.value
+        value, update = variable.value, timetable.owner(variable.update)
+        goes_on = carried.pop(update, None) is value and len(reads[value]) == 1
+        if update.nbytes == value.nbytes and (written.pop(update, -1) > max(reads[value], default=-1) or goes_on):
+            timetable.owners[update] = value

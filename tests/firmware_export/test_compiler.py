@@ -239,3 +239,55 @@ def test_other_processors_and_optimisation_levels_build_without_warnings(tmp_pat
     write_files(tmp_path, compiled(residual_network(20), target=target))
     subprocess.run([*command.split(), "-std=c99", *STRICT_FLAGS, "-c", "model_network.c"], cwd=tmp_path, check=True)
     assert (tmp_path / "model_network.o").stat().st_size
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+@pytest.mark.parametrize("language", ["-std=c99", "-xc++"])
+def test_the_source_is_also_cpp_and_keeps_alignment(tmp_path, require_tools, dtype, language):
+    require_tools("arm-none-eabi-gcc")
+    graph = read_graph(random_model(2, dtype, inputs=3, audio=True).to_bytes())
+    write_files(tmp_path, compile_network(graph, time_axis=1))
+    command = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", language, *STRICT_FLAGS, "-Wcast-align=strict", "-fsyntax-only"]
+    subprocess.run([*command, "model_network.c"], cwd=tmp_path, check=True)
+
+
+def test_weights_go_in_a_named_section(tmp_path, require_tools):
+    require_tools("arm-none-eabi-gcc")
+    write_files(tmp_path, network := compiled(residual_network(8)))
+    command = ["arm-none-eabi-gcc", '-DMODEL_WEIGHTS_SECTION=".weights"', "-c", "model_network.c"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    sizes = subprocess.check_output(["arm-none-eabi-size", "-A", tmp_path / "model_network.o"], text=True).split()
+    assert int(sizes[sizes.index(".weights") + 1]) == pytest.approx(network.constant_bytes, abs=64)
+
+
+@pytest.mark.parametrize("shape", [(1, 490), (1, 1, 490)])
+def test_a_flat_input_streams_through_element_wise_operators_before_its_reshape(shape):
+    model = Model(3)
+    x = model.unary("QUANTIZE", model.input(shape, "float32"), "int8")
+    x = model.reshape(model.binary("SUB", x, model.constant((490,))), (1, 49, 10, 1))
+    network, _ = check(model.output(model.reduce("MEAN", model.conv(x, 4), [1, 2])).to_bytes())
+    assert (network.inputs[0].steps, network.whole_layers) == (49, ())
+
+
+def test_time_is_another_axis_if_nothing_streams_along_the_longest():
+    model = Model()
+    network = compiled(model.output(model.reduce("MEAN", model.dense(model.input((1, 20, 64)), 8), [1])))
+    assert (network.inputs[0].time_axis, network.unstreamed) == (1, {})
+
+
+def test_layers_that_cannot_stream_are_named_with_the_reason():
+    model = Model()
+    x = model.unary("SOFTMAX", model.transpose(model.conv(model.input((1, 30, 4, 1)), 2), [0, 2, 3, 1]))
+    assert compiled(model.output(model.conv(x, 3))).unstreamed == {
+        "SOFTMAX 2": "it needs the whole time axis at once",
+        "CONV_2D 3": "it follows SOFTMAX 2",
+    }
+
+
+def test_a_chain_from_bytes_to_bytes_is_one_table():
+    model = Model(4)
+    x = model.input((1, 16, 16))
+    root = model.unary("SQRT", model.unary("ABS", model.unary("DEQUANTIZE", x, "float32"), "float32"), "float32")
+    model.output(model.unary("QUANTIZE", root, "int8"), model.binary("MUL", x, model.unary("LOGISTIC", x)))
+    network, _ = check(model.to_bytes(), time_axis=None)
+    assert operators(network) == ["QUANTIZE", "MUL"]

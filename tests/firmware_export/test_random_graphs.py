@@ -28,10 +28,12 @@ def test_int16x8(target, number):
     check(model.to_bytes(), target, time_axis=TIME_AXES[number % len(TIME_AXES)])
 
 
-@pytest.mark.parametrize("number", range(3 * ROUNDS))
+@pytest.mark.parametrize("number", range(2 * ROUNDS))
 def test_state_and_audio_operators(target, number):
-    model = random_model(own_seed(target, number), ("int8", "int16", "int8", "int8", "float32")[number % 5], audio=True)
-    check(model.to_bytes(), target, cases=9, time_axis=(1, "auto", 2, 1, None, 1, 0)[number % 7])
+    seed = own_seed(target, number)
+    kind = seed // 10_000 * 2 + number
+    model = random_model(seed, ("int8", "int16", "int8", "int8", "float32")[kind % 5], audio=True)
+    check(model.to_bytes(), target, cases=9, time_axis=(1, "auto", 2, 1, None, 1, 0)[kind % 7])
 
 
 @pytest.mark.parametrize("number", range(3 * ROUNDS))

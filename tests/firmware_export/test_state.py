@@ -8,7 +8,15 @@ import pytest
 from firmware_export import compile_network, read_graph, run_network
 from firmware_export.errors import InputError
 from firmware_export.run.program import STRICT_FLAGS
-from tests.firmware_export.graphs import Model, assert_same, check, draw_inputs, run_micro
+from tests.firmware_export.graphs import (
+    Model,
+    assert_same,
+    check,
+    draw_inputs,
+    run_litert,
+    run_micro,
+    with_float_weights,
+)
 from tests.firmware_export.stateful_graphs import Cell, along, lstm, read, subgraph, svdf, unrolled_gru, with_past
 
 
@@ -249,4 +257,18 @@ def test_a_while_loop_and_both_kinds_of_if():
         model.output(model.operator("IF", [test, last], model.tensor((1, 4)), "IfOptions", **branches))
     network, _ = check(model.output(written).to_bytes(), cases=8)
     assert len(network.layers) < 12
+    assert not network.unstreamed
+
+
+@pytest.mark.parametrize("name", ["okay_nabu", "keyword_scrambled"])
+def test_public_stateful_models_on_every_target(public_data, name, target):
+    network, _ = check((public_data / f"streaming/{name}.tflite").read_bytes(), target, cases=40, sanitize=False)
+    assert network.stateful
+
+
+@pytest.mark.parametrize("name", ["micro_speech_lstm", "ds_cnn_m", "str_ww_ref_model", "micro_speech", "dtln_1"])
+def test_other_public_models_stream(public_data, name):
+    contents = (public_data / f"streaming/{name}.tflite").read_bytes()
+    oracle = {"oracle": run_litert, "reference": with_float_weights(contents)} if name == "dtln_1" else {}
+    network, _ = check(contents, cases=40, sanitize=False, **oracle)
     assert not network.unstreamed

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from firmware_export.ir.formulas import A, Formula, Operand, apply, clamped, operand, parts
+from firmware_export.ir.formulas import A, B, C, Formula, Operand, apply, clamped, operand, parts
 from firmware_export.ir.loops.matching import IrregularError, Unrolled
 from firmware_export.ir.network import (
     Convolution,
@@ -161,7 +161,7 @@ class LoopBuilder:
             elif isinstance(part.terms[0], np.ndarray) and not _all_equal(columns[0]):
                 tables, which = np.unique(np.array(columns[0]), axis=0, return_inverse=True)
                 start = number((which.ravel() * tables.shape[1]).tolist())
-                done[part] = apply(part.operation, tables.ravel(), done[part.terms[1]] + start)  # type: ignore[index]
+                done[part] = apply(part.operation, tables.ravel(), done[part.terms[1]] + start)
             else:
                 terms = (done[alike[0]] if isinstance(alike[0], Formula) else number(alike) for alike in columns)
                 done[part] = apply(part.operation, *terms)
@@ -176,14 +176,19 @@ class LoopBuilder:
         if first.windows or not first.rescale:
             raise IrregularError
         products, _ = raw_dense(first.name, source, first.weights[:, 0, 0])
-        totals, finishes = first.weights.sum((1, 2, 3), np.int64), list[Map]()
-        for layer in layers:
-            assert layer.rescale
-            wide, bias = layer.rescale.wide, layer.bias - layer.inputs[0].zero_point * totals
-            arrays = bias.astype(np.int64 if wide else np.int32), layer.rescale.multipliers.astype(np.int32)
-            shape = (*[1] * (len(source.shape) - 1), -1)
-            constants = [constant_value(a.reshape(shape)) for a in (*arrays, layer.rescale.shifts.astype(np.int8))]
-            formula = apply("rescale_wide" if wide else "rescale", A + operand(1), operand(2), operand(3))
+        wide, finishes = first.rescale.wide, list[Map]()
+        sum_type = np.int64 if wide else np.int32
+        rescales = [layer.rescale or first.rescale for layer in layers]
+        uniform = all(np.ptp(factor.multipliers) == np.ptp(factor.shifts) == 0 for factor in rescales)
+        for layer, factor in zip(layers, rescales, strict=True):
+            factor = factor[:1] if uniform else factor
+            arrays = (
+                *(layer.bias.astype(sum_type), first.weights.sum((1, 2, 3), sum_type)),
+                *(factor.multipliers.astype(np.int32), factor.shifts.astype(np.int8)),
+            )
+            constants = [constant_value(array.reshape(*[1] * (len(source.shape) - 1), -1)) for array in arrays]
+            total = A + B - C * layer.inputs[0].zero_point
+            formula = apply("rescale_wide" if wide else "rescale", total, operand(3), operand(4))
             formula += layer.output.zero_point
             finishes.append(
                 Map(name=first.name, inputs=constants, output=layer.output, formula=formula, limits=layer.limits)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -149,7 +150,7 @@ class Matcher:
             if not complete:
                 return
             for (_, operands, _), nodes in complete.items():  # type: ignore[misc]
-                self.operands.append(list(operands))  # type: ignore[has-type]
+                self.operands.append(list(operands))
                 for time, node in nodes.items():
                     places[node.output] = time, len(steps[time].nodes)
                     steps[time].nodes.append(node)
@@ -177,7 +178,7 @@ def _form(node: Node) -> Hashable:
     """Equal for nodes that one node can stand for in a loop."""
     details: Hashable = id(node)
     if isinstance(node, Map):
-        details = _formula_form(node.formula, lambda term: np.shape(term) or type(term))
+        details = _formula_form(node.formula, lambda term: (np.shape(term), type(term).__name__))
     elif isinstance(node, Convolution):
         details = node.windows, node.raw, node.weights.dtype, hash(node.weights.tobytes())
     elif isinstance(node, Copy) and node.is_slice:
@@ -196,7 +197,7 @@ def _form(node: Node) -> Hashable:
     return type(node), details, *((value.shape, value.dtype) for value in itertools.chain(node.inputs, node.outputs))
 
 
-def _formula_form(formula: Formula, describe: Callable[[float | np.ndarray], Hashable]) -> Hashable:
+def _formula_form(formula: Formula, describe: Callable[[Any], Hashable]) -> Hashable:
     numbers = {part: number for number, part in enumerate(parts(formula))}
     return tuple(
         part.position

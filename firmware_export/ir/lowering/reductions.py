@@ -110,6 +110,7 @@ def _cumulative_sum(site: Site) -> None:
         return site.append(sliced(site.name, sequence, 0, range(steps)[::-1])) if site.option("reverse") else sequence
 
     sequence = in_order(site.transposed(source, order))
+    first: np.ndarray
     step, first, added, result = replace(sequence.resized(0, 1), data=None), np.zeros((), np.float32), A + B, A
     if source.scale and target.scale:  # TFLite Micro starts from the zero point's offset, not from zero
         first = np.array(-source.zero_point * 2**19, np.int32)

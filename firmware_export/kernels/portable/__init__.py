@@ -73,7 +73,7 @@ def _around(shape: Shape, axis: int) -> dict[str, int]:
 
 
 def scan(node: Scan, unit: Unit) -> Code:
-    source, template = node.inputs[0], "arg_extreme" if node.kind.startswith("arg") else node.kind
+    source, template = node.inputs[0], "arg_extreme" if node.kind.startswith("arg") else str(node.kind)
     if node.kind.endswith("softmax"):
         template = f"{node.kind}_{source.dtype}" if source.scale else "softmax_float"
     settings = {
