@@ -5,13 +5,10 @@ Needs the public models and the extra `keras`. Writes reports/benchmark_audit.md
 
 import math
 import os
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +30,12 @@ THROUGH_TENSORFLOW = {
     ".onnx": "import sys, tensorflow, onnx; onnx.load(sys.argv[1])",
     ".h5": "import sys, tensorflow as tf; tf.keras.models.load_model(sys.argv[1], compile=False).get_weights()",
     ".hdf5": "import sys, tf_keras; tf_keras.models.load_model(sys.argv[1], compile=False).get_weights()",
+}
+
+WITHOUT_TENSORFLOW = {
+    ".tflite": "import sys, ai_edge_litert.interpreter as rt; rt.Interpreter(sys.argv[1]).get_tensor_details()",
+    ".onnx": "import sys, onnx; onnx.load(sys.argv[1])",
+    **dict.fromkeys((".h5", ".hdf5"), "import sys, h5py; h5py.File(sys.argv[1]).visit(lambda name: None)"),
 }
 
 Count = tuple[str, Sequence[np.ndarray], int | None]  # the method, the weights, and the MACs
@@ -113,21 +116,15 @@ def count_rows() -> Iterable[list[object]]:
         yield [path.name, *figures, method, "yes" if all(theirs in (ours, None) for ours, theirs in pairs) else "NO"]
 
 
-def seconds(*command: object, repeats: int) -> np.ndarray:
-    """The least wall-clock and processor time. Other jobs on the machine stretch the second far less."""
-    times = []
-    for _ in range(repeats):
-        start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
+def seconds(*command: object) -> float:
+    """The least wall-clock time."""
+
+    def run() -> None:
         done = subprocess.run(list(map(str, command)), capture_output=True)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
         if done.returncode > ("audit" in command):  # an audit that is over budget exits with 1
             raise RuntimeError(done.stderr.decode())
-        times.append((time.perf_counter() - start, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime))
-    return np.min(times, axis=0)
 
-
-def compared(ours: np.ndarray, theirs: np.ndarray) -> list[str]:
-    return [f"{own:.2f} / {peer:.2f} = {peer / own:.1f}x" for own, peer in zip(ours, theirs, strict=True)]
+    return best_time(run, REPEATS)
 
 
 def write_large_model(path: Path) -> Path:
@@ -141,19 +138,23 @@ def write_large_model(path: Path) -> Path:
     return path
 
 
-def time_rows() -> Iterable[list[object]]:
-    lowasc, peers = Path(sys.executable).with_name("lowasc"), []
+def measure() -> Iterable[tuple[str, float, float, float, float]]:
+    """Each file's name and megabytes, and the seconds of the audit, and of loading it with and without TensorFlow."""
     with tempfile.TemporaryDirectory() as folder:
         for path in [*(MODELS / name for name in TIMED), write_large_model(Path(folder) / "synthetic.onnx")]:
-            ours = seconds(lowasc, "audit", path, repeats=REPEATS)
-            peers.append(seconds(sys.executable, "-c", THROUGH_TENSORFLOW[path.suffix], path, repeats=REPEATS))
-            in_python = best_time(partial(audit, path))
-            yield [path.name, f"{path.stat().st_size / 1e6:.2f}", *compared(ours, peers[-1]), f"{in_python:.3f}"]
-    yield ["`lowasc --help`", "", *compared(seconds(lowasc, "--help", repeats=REPEATS), np.min(peers, axis=0)), ""]
+            ours = seconds(sys.executable, "-m", "lowasc", "audit", path)
+            peers = (scripts[path.suffix] for scripts in (THROUGH_TENSORFLOW, WITHOUT_TENSORFLOW))
+            heavy, light = (seconds(sys.executable, "-c", script, path) for script in peers)
+            yield path.name, path.stat().st_size / 1e6, ours, heavy, light
 
 
 def main() -> None:
-    times = markdown_table(["Model", "MB", "Wall clock, s", "Processor, s", "`audit()`, s"], time_rows())
+    rows, importing = list(measure()), seconds(sys.executable, "-c", "import tensorflow")
+    name, _, ours, heavy, light = sorted(rows, key=lambda row: row[3] / row[2])[len(rows) // 2]
+    times = markdown_table(
+        ["Model", "MB", "`lowasc audit`, s", "Loading through TensorFlow, s", "Ratio", "Loading without it, s"],
+        ([row[0], *(f"{value:.2f}" for value in row[1:4]), f"{row[3] / row[2]:.1f}x", f"{row[4]:.2f}"] for row in rows),
+    )
     load = os.getloadavg()[1]
     header = ["Model", "Parameters", "Other count", "Non-zero bytes", "Other count", "MACs", "Other count"]
     counts = markdown_table([*header, "Counted through", "Equal"], count_rows())
@@ -166,10 +167,14 @@ Made by `python scripts/benchmark_audit.py` on {hardware()}.
 
 ## Speed
 
-The whole command / a script that only loads the file through TensorFlow, as the organisers' tools do; each the best
-of {REPEATS}. TensorFlow cannot read ONNX, so there the script imports it and calls `onnx.load`.
-The load average was {load:.1f}; above the number of cores, it stretches every wall-clock time.
-The last column is a repeated call from Python.
+In the median row, {name}, the whole audit takes {ours:.2f} s: **{heavy / ours:.1f}x** less than a script that only
+loads the file through TensorFlow, as the organisers' tools do. That gain is nearly all TensorFlow's import, which takes
+{importing:.2f} s of the script's {heavy:.2f} s. Opening the same file with its format's own light library, and counting
+nothing, takes {light:.2f} s.
+
+Each time is the best of {REPEATS} on the wall clock, at a load average of {load:.1f}.
+TensorFlow cannot read ONNX, so there the script imports it and calls `onnx.load`.
+The light libraries are LiteRT, onnx and h5py.
 
 {times}
 

@@ -26,7 +26,7 @@ INTEGER_PRECISIONS = ("int8", "int16x8")
 _NOT_ON_MICRO = {"EXP", "GELU", "LOG"}
 _AIM = 0.4  # of the limits: what layers are raised to 16 bits to reach
 _WORTHWHILE = 0.8  # of the harm: what a remedy must bring it under, where the aim is out of reach
-_ROOM = 1.3  # for ranges that too few examples left too narrow
+_ROOM = 1.3  # for ranges that too few examples left too narrow, as they most often leave that of the logits
 _SYNTHETIC_SLACK = 2  # synthetic examples lie nearer to the borders between classes than real clips do
 
 
@@ -92,8 +92,10 @@ def _in_integers(
 
     # A system was tuned and sized for its precision, so it keeps to that unless it would be refused.
     best, aim = attempt(planner, planner.plain(bits)), _AIM if source.run else 1
-    if best.harm > aim and (roomy := attempt(over(stretched(ranges, _ROOM)), best.plan)).harm < _WORTHWHILE * best.harm:
-        best, ranges = roomy, stretched(ranges, _ROOM)
+    logits = {tensor: ranges[tensor] for tensor in planner.last_rounded() if tensor in ranges}
+    for candidate in (ranges | stretched(logits, _ROOM**3), stretched(ranges, _ROOM) | stretched(logits, _ROOM**3)):
+        if best.harm > aim and (roomy := attempt(over(candidate), best.plan)).harm < _WORTHWHILE * best.harm:
+            best, ranges = roomy, candidate
     for plan in best.planner.wider(best.plan, typical.error) if best.harm > aim else ():
         if 32 in plan.values() and best.harm <= 1:
             break

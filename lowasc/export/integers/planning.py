@@ -57,6 +57,10 @@ class Planner:
             count += max(count // 2, 1)
             yield {**plan, **{part: 16 for name in ranked[:count] for part in layers[name]}}
 
+    def last_rounded(self) -> list[int]:
+        """The tensors that set the scales of the outputs."""
+        return [maker.outputs[0] for maker in map(self._last_rounding, self.draft.graph.outputs) if maker]
+
     def _last_rounding(self, tensor: int) -> Operator | None:
         while (maker := self.draft.producer(tensor)) and self.draft.kind(maker) in KEEP_SCALE:
             tensor = maker.inputs[0]

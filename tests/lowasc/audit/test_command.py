@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from firmware_export.compiler import compile_network
 from firmware_export.graph import read_graph
@@ -114,3 +115,15 @@ def test_the_streaming_ram_is_that_of_the_generated_c(cli, public_data):
     assert (whole.status, streamed.status, "--streaming" in whole.json["advice"][-1]) == (1, 0, True)
     assert streamed.json["streaming_ram_bytes"] == compile_network(read_graph(model), target="cortex-m4").state_bytes
     assert "export the model first" in cli("audit", model.with_name("baseline.keras"), "--streaming").stderr
+
+
+def test_files_are_audited_with_only_what_the_light_install_has(tmp_path):
+    save_file({"weight": np.ones((2, 2), np.float32)}, tmp_path / "a.safetensors")
+    files = [int8_file(tmp_path / "a.tflite", 80), small_onnx(tmp_path / "a.onnx"), small_h5(tmp_path / "a.h5")]
+    absent = ["torch", "tensorflow", "keras", "sklearn", "scipy", "onnxruntime", "joblib", "matplotlib"]
+    script = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent})); import lowasc.conversion.from_onnx; "
+        "from lowasc.audit import audit; print(audit(*sys.argv[1:], precision='int8').parameters)"
+    )
+    done = subprocess.run([sys.executable, "-c", script, *files, tmp_path / "a.safetensors"], capture_output=True)
+    assert (done.stdout.strip(), done.stderr) == (b"6018", b"")

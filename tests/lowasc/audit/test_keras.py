@@ -108,3 +108,27 @@ def test_an_export_differs_from_its_source_in_labelled_units(tfmot, cli, tmp_pat
     before, after = (cli("audit", tmp_path / name, "--rules", "dcase2022").stdout for name in ("a.h5", "a.tflite"))
     assert "official figure: 5,922 parameters (NeSsi counts trainable values, not bytes" in before
     assert 'MACs (NeSsi calls these bytes "parameters"' in after
+
+
+@pytest.mark.parametrize(("mode", "kernel_bytes"), [("int8", 1), ("int4", 0.5), ("float8", 4)])
+def test_a_quantised_model_counts_its_values_and_not_their_scales(tmp_path, mode, kernel_bytes):
+    keras = pytest.importorskip("keras")
+    model = keras.Sequential([keras.Input((20,)), keras.layers.Dense(7), keras.layers.Dense(4, use_bias=False)])
+    model.quantize(mode)
+    model.save(tmp_path / "a.keras")
+    model.save_weights(tmp_path / "a.weights.h5")
+    for source in (model, tmp_path / "a.keras", tmp_path / "a.weights.h5"):
+        verdict = audit(source, rules="dcase2024")
+        assert (verdict.parameters, verdict.size_bytes) == (168 + 7, 168 * kernel_bytes + 28)
+
+
+def test_keras_own_layers_have_their_macs(tmp_path):
+    keras = pytest.importorskip("keras")
+    layers, source = keras.layers, keras.Input((13, 11, 1))
+    maps = layers.Conv2D(4, 3)(layers.AutoContrast()(layers.CenterCrop(8, 5)(layers.Resizing(8, 8)(source))))
+    frames = layers.EinsumDense("abc,cd->abd", (None, 5))(layers.Reshape((6, 12))(maps))
+    frames = layers.MultiHeadAttention(2, 3)(frames, layers.Cropping1D(1)(frames))
+    frames = layers.RNN(layers.GRUCell(2))(layers.Attention()([frames, frames]))
+    keras.Model(source, layers.Dot(1)([frames, frames])).save(tmp_path / "a.keras")
+    attention = 2 * 3 * (2 * 6 * 5 + 2 * 4 * 5 + 2 * 6 * 4)
+    assert audit(tmp_path / "a.keras").macs == 18 * 36 + 6 * 60 + attention + 36 * 10 + 6 * 6 * 7 + 2

@@ -54,3 +54,28 @@ def test_weights_in_a_loop_count_and_its_macs_are_unknown(tmp_path):
     )
     verdict = audit(file.save(tmp_path / "a.tflite"))
     assert (verdict.parameters, verdict.macs) == (16, None)
+
+
+def test_variables_are_in_ram_throughout(tmp_path):
+    file = dense_tflite(np.ones((4, 8), np.int8))
+    plain = audit(file.save(tmp_path / "a.tflite")).ram_bytes
+    file.tensor((1, 100), "INT16", isVariable=True)
+    for _ in range(2):  # two handles of one variable
+        handle = file.operator("VAR_HANDLE", [], file.tensor((), "RESOURCE"), "VarHandleOptions", sharedName="ring")
+        file.operator("READ_VARIABLE", [handle], file.tensor((1, 30), "INT8"))
+    file.graph.outputs = [2]
+    assert audit(file.save(tmp_path / "a.tflite")).ram_bytes == plain + 200 + 30
+
+
+def test_a_dilation_spelt_with_the_batch_has_its_macs(tmp_path):
+    file = Tflite()
+
+    def free(*shape):
+        return file.tensor((1, *shape), shapeSignature=[-1, *shape])
+
+    source, block, none = free(1, 12, 3), file.constant(np.int32([1, 2])), file.constant(np.zeros((2, 2), np.int32))
+    phases = file.operator("SPACE_TO_BATCH_ND", [source, block, none], free(1, 6, 3))
+    maps = file.operator("CONV_2D", [phases, file.constant(np.ones((4, 1, 2, 3), np.float32)), -1], free(1, 5, 4))
+    joined = file.operator("BATCH_TO_SPACE_ND", [maps, block, none], free(1, 10, 4))
+    file.operator("FULLY_CONNECTED", [joined, file.constant(np.ones((2, 4), np.float32)), -1], free(1, 10, 2))
+    assert audit(file.save(tmp_path / "a.tflite")).macs == 10 * 24 + 10 * 8
