@@ -5,13 +5,13 @@ typedef uint32_t __attribute__((may_alias)) packed_word;
 
 /* The products of two int16 values at x and at w, which are aligned to a word, each into a sum of its own. */
 #ifdef HAS_DSP
-#define ADD_TWO_PRODUCTS(first, second, x, w) do { \
+#define ADD_HALF_PRODUCTS(first, second, x, w) do { \
     const uint32_t values = *(const packed_word *)(const void *)(x), weights = *(const packed_word *)(const void *)(w); \
     __asm__("smlabb %0, %1, %2, %0" : "+r"(first) : "r"(values), "r"(weights)); \
     __asm__("smlatt %0, %1, %2, %0" : "+r"(second) : "r"(values), "r"(weights)); \
 } while (0)
 #else
-#define ADD_TWO_PRODUCTS(first, second, x, w) do { \
+#define ADD_HALF_PRODUCTS(first, second, x, w) do { \
     first += (uint32_t)((x)[0] * (w)[0]); \
     second += (uint32_t)((x)[1] * (w)[1]); \
 } while (0)
