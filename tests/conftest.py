@@ -22,6 +22,15 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """TFLite Micro, the oracle of many tests, has wheels only for x86-64 Linux. Elsewhere those files are skipped."""
+    report = yield
+    if report.failed and "No module named 'tflite_micro'" in str(report.longrepr) and not os.environ.get("CI"):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, "tflite-micro is not installed")
+    return report
+
+
 def _lacking(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
