@@ -153,9 +153,10 @@ def kernels_for(target: str, allowance: "Allowance | None" = None) -> "Kernels":
 
     def allowed(kernel: "Kernel") -> "Kernel":
         def write(job: Any, unit: "Unit") -> "Code | None":
-            return kernel(replace(job, allowance=allowance) if isinstance(job, ConvolutionJob) else job, unit)
+            limited = allowance and isinstance(job, ConvolutionJob)
+            return kernel(replace(job, allowance=allowance) if limited else job, unit)
 
-        return write if allowance else kernel
+        return write
 
     return {job: [allowed(kernel) for table in tables for kernel in table.get(job, ())] for job in jobs}
 

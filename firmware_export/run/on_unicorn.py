@@ -72,7 +72,7 @@ class _Processor:
         assert isinstance(core.emulator, UnicornCpu)
         self.image, self.is_arm = image, core.toolchain.architecture == "arm"
         if self.is_arm:
-            self.engine = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+            self.engine: Any = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
             self.registers = arm_const.UC_ARM_REG_SP, arm_const.UC_ARM_REG_LR
         else:
             self.engine = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)

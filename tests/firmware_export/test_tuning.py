@@ -65,6 +65,14 @@ def test_random_layers_on_scalar_cores(run, core, seed):
     run(model, core)
 
 
+def test_the_m4_rounds_means_as_the_oracle_does(run):
+    model = Model(3)
+    for size in ((2, 1), (2, 2), (3, 3), (16, 16), (17, 16)):
+        x = model.input((1, 2 * size[0] + 1, 2 * size[1], 12))
+        model.output(model.pool(x, "AVERAGE", size, activation=model.choose("NONE", "RELU")))
+    assert "rounded_mean((int16_t)" in run(model)[0]
+
+
 def layer(rows=24, channels=32, filters=32, size=(3, 3), change=np.copy, **options):
     model = Model(7)
     output = model.conv(model.input((1, rows, 4, channels)), filters, size, activation="RELU", **options)

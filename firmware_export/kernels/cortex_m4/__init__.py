@@ -4,7 +4,7 @@ from firmware_export.ir.network import Map
 from firmware_export.kernels import portable
 from firmware_export.kernels.cortex_m4.choice import convolve, convolve_steps, estimate
 from firmware_export.kernels.cortex_m4.depthwise import convolve_along_time, convolve_depthwise
-from firmware_export.kernels.cortex_m4.elementwise import add, max_pool, multiply
+from firmware_export.kernels.cortex_m4.elementwise import add, max_pool, mean_pool, multiply
 from firmware_export.kernels.jobs import (
     BatchedJob,
     ConvolutionJob,
@@ -18,7 +18,7 @@ from firmware_export.kernels.portable.sums import finished_afterwards
 
 __all__ = ["KERNELS", "estimate"]
 
-_POOLS = [max_pool, portable.pool]
+_POOLS = [max_pool, mean_pool, portable.pool]
 
 KERNELS: Kernels = {
     ConvolutionJob: [

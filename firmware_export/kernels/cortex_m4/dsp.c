@@ -9,6 +9,12 @@ SMALL_HELPER uint32_t larger_bytes(uint32_t a, uint32_t b)
     return y;
 }
 
+/* Of `count` int8 values, with halves rounded away from zero. Raising the total lets it divide without a sign. */
+SMALL_HELPER int32_t rounded_mean(int32_t total, uint32_t count)
+{
+    return (int32_t)(((uint32_t)total + 128 * count + count / 2 - (count % 2 == 0 && total < 0)) / count) - 128;
+}
+
 SMALL_HELPER void fill_words(word *to, int32_t count, int32_t stride, uint32_t value)
 {
     UNROLL(2)

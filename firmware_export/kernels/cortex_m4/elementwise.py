@@ -1,4 +1,4 @@
-"""Max pooling four channels at a time, and addition and multiplication."""
+"""Pooling four channels at a time, and addition and multiplication."""
 
 import itertools
 import math
@@ -23,12 +23,24 @@ from firmware_export.kernels.cortex_m4.registers import Load, Step, allocated
 from firmware_export.kernels.cortex_m4.rescaling import Rescaling
 from firmware_export.kernels.jobs import Code, PoolJob
 
+_MOST_INT16_TERMS = 256
+
 
 def max_pool(job: PoolJob, unit: Unit) -> Code | None:
     if job.kind != "max" or job.source.dtype != np.int8 or job.channels < 4:
         return None
     unit.include(HELPERS)
     return Code(render("kernels/cortex_m4/max_pool.c.j2", job=job), job.target.size if job.accumulated else 0)
+
+
+def mean_pool(job: PoolJob, unit: Unit) -> Code | None:
+    """For windows that lie inside the tensor: one that accumulates has no columns of padding."""
+    inside = (job.accumulated or job.taps == 1) and not job.window.pads(job.source.shape[0], job.target.shape[0])
+    fits = job.window.size * (job.accumulated or job.taps) <= _MOST_INT16_TERMS and job.channels % 4 == 0
+    if job.kind != "mean" or job.source.dtype != np.int8 or not (inside and fits):
+        return None
+    unit.include(HELPERS)
+    return Code(render("kernels/cortex_m4/mean_pool.c.j2", job=job), 2 * job.target.size)
 
 
 def add(node: Map, unit: Unit) -> Code | None:

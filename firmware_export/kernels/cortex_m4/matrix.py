@@ -74,7 +74,7 @@ def matrix_plans(job: ConvolutionJob) -> Iterator[MatrixPlan]:
 def _plans(planes: Planes, rescaling: Rescaling | None, *, shared: bool) -> Iterator[MatrixPlan]:
     job, apart = planes.job, planes.size == 1
     rows, nibbles = job.rows * job.steps, job.four_bits and shared
-    stagings: tuple[Staging, ...] = ("none", "copy", "nibbles")[: 2 + int(nibbles)]
+    stagings: tuple[Staging, ...] = ("none", "copy", "nibbles") if nibbles else ("none", "copy")
     for piece in _pieces(planes):
         shape = MatrixShape(
             planes.count,

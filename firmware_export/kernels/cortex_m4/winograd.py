@@ -46,7 +46,9 @@ _SHAPES = ((2, 2), (3, 2), (2, 3))  # of a tile
 class _Steps(list[Step]):
     def value(self, text: str, *operands: Operand) -> Temporary:
         """Add a step whose first operand is a new value."""
-        self.append((text, result := Temporary(), *operands))
+        result = Temporary()
+        named: tuple[Operand, ...] = (result, *operands)
+        self.append((text, *named))
         return result
 
     def sum(self, name: str, first: Operand, second: Operand, shift: int = 0) -> Temporary:

@@ -15,6 +15,6 @@ __all__ = ["ScalarCore", "kernels"]
 def kernels(core: ScalarCore) -> Kernels:
     matrix, depthwise = partial(convolve, core), partial(convolve_depthwise, core)
     return {
-        ConvolutionJob: [pooled_afterwards(kernel, [portable.pool]) for kernel in (depthwise, matrix)],
+        ConvolutionJob: [pooled_afterwards(depthwise, [portable.pool]), matrix],
         SlicedDenseJob: [finished_afterwards(matrix)],
     }

@@ -14,6 +14,7 @@ from firmware_export.kernels.windows import Planes, as_nibbles, filter_groups
 
 _LEAST_PAIRED_ROWS = 3
 _WIDEST_TILE = 8
+_MINOR_SHARE = 0.02  # of the MACs; a layer with less is not unrolled
 _REACH = 2000  # bytes
 _SPARSE_DENSITY = 0.25
 
@@ -34,7 +35,7 @@ def convolve(core: ScalarCore, job: ConvolutionJob, unit: Unit) -> Code | None:
     planes = Planes(job, Planes.sizes(job, max(turn, 3))[-1], 2 if paired else 1)
 
     filters = filter_groups(job, width)
-    weights = np.moveaxis(planes.weights()[filters], 1, 3).reshape(len(filters), -1)
+    weights: np.ndarray = np.moveaxis(planes.weights()[filters], 1, 3).reshape(len(filters), -1)
     nibbles = job.four_bits and (job.rows >= _LEAST_PAIRED_ROWS or job.allowance.short_of_flash)
     weights = np.pad(weights, ((0, 0), (0, -weights.shape[1] % (8 if nibbles else 4))))
     if paired:  # a pair's weights go the other way round from its inputs
@@ -46,6 +47,7 @@ def convolve(core: ScalarCore, job: ConvolutionJob, unit: Unit) -> Code | None:
 
     staged_bytes = weights.shape[1] * (2 if paired else nibbles)
     piece = planes.even_piece(staged_bytes + 4 * width * job.rows, tallest)
+    piece = max(piece - piece % job.pool, job.pool)
     unit.include(HELPERS)
     values = {"job": job, "planes": planes, "width": width, "paired": bool(paired)}
     # A pointwise layer reads its column where it lies, if a tile's rows are within reach of a load.
@@ -54,7 +56,7 @@ def convolve(core: ScalarCore, job: ConvolutionJob, unit: Unit) -> Code | None:
     values |= {"direct": direct, "plane_stride": 1 if direct else planes.lines(piece)}
     values |= {"row_stride": row_bytes if direct else planes.stride}
     values |= {"weight_words": parts[0].shape[1], "raw": constants is None, "nibbles": nibbles}
-    unroll = max(turn // planes.size, 1) if job.share * 50 > 1 and not job.allowance.short_of_flash else 1
+    unroll = max(turn // planes.size, 1) if job.share > _MINOR_SHARE and not job.allowance.short_of_flash else 1
     unroll = min(range(unroll, unroll // 2, -1), key=lambda count: planes.count % count > 0)
     values |= {"core": core, "unroll": unroll}
     element = "pair" if paired else "int8_t"
