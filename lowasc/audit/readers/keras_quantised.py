@@ -12,7 +12,7 @@ from lowasc.audit.readers.keras_layers import Config
 Variables = Sequence[tuple[str, np.ndarray]]  # under Keras's names, such as "kernel" and "moving_mean"
 
 SCALING = re.compile(
-    r"\w*(kernel|embeddings)_(scale|zero)|g_idx|awq_scales|(inputs|outputs_grad)_scale|\w+_amax_history"
+    r"\w*(kernel|embeddings)_(scale|zero)|zero_point|g_idx|awq_scales|(inputs|outputs_grad)_scale|\w+_amax_history"
 )
 
 
@@ -55,6 +55,6 @@ def packed_kernel(variables: Variables, layer: Config) -> Weights | None:
         if by_columns
         else pairs.reshape(-1, stored.shape[1])[: rows or None]
     )
-    zero, blocks = later.get("kernel_zero"), later.get("g_idx")
+    zero, blocks = later.get("kernel_zero", later.get("zero_point")), later.get("g_idx")
     fits = zero is not None and blocks is not None and (len(blocks), zero.shape[-1]) == values.shape
     return Weights.of(values, zero=zero[blocks.astype(int)] if fits else 0, type="int4", bits=4)  # type: ignore[index, union-attr]
