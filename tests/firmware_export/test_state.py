@@ -223,7 +223,19 @@ def test_a_gru_in_both_directions():
     assert any("out of order" in reason for reason in network.unstreamed.values())
 
 
-def test_a_while_loop_and_both_kinds_of_if():
+def written_by_slices(model, written, row, place):
+    """As TensorFlow does it, with shapes that the file cannot declare."""
+    sizes = model.binary("ADD", place, model.integers([0, -1, -1]))
+    later, rest = model.binary("ADD", place, model.integers([1, 0, 0])), model.integers([-1, -1, -1])
+    ends = []
+    for bounds in ((model.integers([0, 0, 0]), sizes), (later, rest)):
+        ends.append(model.operator("SLICE", [written, *bounds], model.tensor((1, 1, 1))))
+        model.file.graph.tensors[ends[-1].index].shapeSignature = [-1, -1, -1]
+    return model.operator("CONCATENATION", [ends[0], row, ends[1]], model.tensor(written.shape), "ConcatenationOptions")
+
+
+@pytest.mark.parametrize("slices", [False, True])
+def test_a_while_loop_and_both_kinds_of_if(slices):
     model, steps = Model(10, "float32"), 12
     x, shapes = (
         model.input((steps, 1, 5)),
@@ -240,7 +252,10 @@ def test_a_while_loop_and_both_kinds_of_if():
         hidden = cell.step(cell.dense(frame, 0), hidden)
         place = model.concatenate([model.reshape(time, (1,)), model.integers([0, 0])], 0)
         row = model.reshape(hidden, (1, 1, 4))
-        written = model.operator("DYNAMIC_UPDATE_SLICE", [written, row, place], model.tensor(written.shape))
+        if slices:
+            written = written_by_slices(model, written, row, place)
+        else:
+            written = model.operator("DYNAMIC_UPDATE_SLICE", [written, row, place], model.tensor(written.shape))
         outputs += [model.binary("ADD", time, model.integers(1)), hidden, written, frames]
     firsts = [model.tensor(shape, dtype, data=np.zeros(shape)) for shape, dtype in shapes[:3]]
     fields = {"condSubgraphIndex": condition, "bodySubgraphIndex": body}
@@ -255,7 +270,7 @@ def test_a_while_loop_and_both_kinds_of_if():
     positive = model.binary("GREATER", model.reduce("SUM", last, [1]), model.tensor((), data=0), dtype="bool")
     for test in (positive, model.tensor((1,), "bool", data=[False])):
         model.output(model.operator("IF", [test, last], model.tensor((1, 4)), "IfOptions", **branches))
-    network, _ = check(model.output(written).to_bytes(), cases=8)
+    network, _ = check(model.output(written).to_bytes(), cases=8, oracle=run_litert if slices else run_micro)
     assert len(network.layers) < 12
     assert not network.unstreamed
 

@@ -1,9 +1,12 @@
 """Operators that move values without changing them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from firmware_export.ir.lowering.site import Site, require
-from firmware_export.ir.network import Copy, Value, Window, joined, sliced
+from firmware_export.ir.network import Copy, Value, Window, constant_value, joined, sliced
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _MISFIT = "an output whose shape does not follow from its inputs"
@@ -47,7 +50,14 @@ def _add_slice(site: Site, ranges: Sequence[range]) -> None:
 def _slice(site: Site) -> None:
     bounds = list(zip(site.input().shape, site.integers(1), site.integers(2), strict=True))
     require(all(0 <= start <= length - max(size, 0) for length, start, size in bounds), "bounds outside the input")
-    _add_slice(site, [range(start, length if size < 0 else start + size) for length, start, size in bounds])
+    ranges = [range(start, length if size < 0 else start + size) for length, start, size in bounds]
+    source, shape, result = site.input(), tuple(map(len, ranges)), site.operator.outputs[0]
+    if not (site.builder.depth and site.builder.graph.tensors[result].free_axes and shape[1:] == source.shape[1:]):
+        return _add_slice(site, ranges)
+    # A loop cuts out what lies before or after the step that it writes. Its length changes from turn to turn.
+    pieces = _pieces(site, source, 0, ranges[0]) or [constant_value(np.zeros(shape, source.dtype))]
+    site.builder.values[result] = pieces[0] if len(pieces) == 1 else replace(source, shape=shape, data=None)
+    return _add_concatenation(site, pieces, 0) if len(pieces) > 1 else None
 
 
 def _strided_slice(site: Site) -> None:
@@ -78,7 +88,7 @@ def _concatenate(site: Site) -> None:
     require(target.dtype.kind != "u" or len({(part.scale, part.zero_point) for part in parts}) == 1, "several scales")
     total = sum(part.shape[axis] for part in parts)
     require(all((*part.shape[:axis], total, *part.shape[axis + 1 :]) == target.shape for part in parts), _MISFIT)
-    _add_concatenation(site, parts, axis)
+    _add_concatenation(site, [part for part in parts if part.size], axis)
 
 
 def _add_concatenation(site: Site, parts: Sequence[Value], axis: int) -> None:
@@ -126,15 +136,19 @@ def _update_slice(site: Site) -> None:
     axis, *others = [axis for axis, (a, b) in enumerate(zip(whole.shape, part.shape, strict=True)) if a != b] or [0]
     require(not others and whole.shape == site.output.shape, "a part that is shorter along several axes")
     start = min(max(site.integers(2)[axis], 0), whole.shape[axis] - part.shape[axis])
-    known = site.builder.construction.pieces.get(whole)
-    before, after, offset = list[Value](), list[Value](), 0
+    before, after = range(start), range(start + part.shape[axis], whole.shape[axis])
+    _add_concatenation(site, [*_pieces(site, whole, axis, before), part, *_pieces(site, whole, axis, after)], axis)
+
+
+def _pieces(site: Site, whole: Value, axis: int, wanted: range) -> list[Value]:
+    """A stretch of a tensor. Of a concatenation, that is its parts, so that no turn of a loop copies the others'."""
+    known, pieces, offset = site.builder.construction.pieces.get(whole), [], 0
     for piece in known[1] if known and known[0] == axis else [whole]:
-        indices, first = range(piece.shape[axis]), start - offset
-        for side, kept in ((before, indices[: max(first, 0)]), (after, indices[max(first + part.shape[axis], 0) :])):
-            if kept:
-                side.append(piece if kept == indices else site.append(sliced(site.name, piece, axis, kept)))
-        offset += piece.shape[axis]
-    _add_concatenation(site, [*before, part, *after], axis)
+        length = piece.shape[axis]
+        if kept := range(max(wanted.start - offset, 0), min(wanted.stop - offset, length)):
+            pieces.append(piece if len(kept) == length else site.append(sliced(site.name, piece, axis, kept)))
+        offset += length
+    return pieces
 
 
 OPERATORS = {
