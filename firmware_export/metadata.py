@@ -45,8 +45,8 @@ class FrameTables:
     def __post_init__(self) -> None:
         if min(self.sample_rate, self.clip_samples, self.frames, self.hop, len(self.filters)) < 1:
             raise ValueError("the front end's sizes must be positive")
-        if self.window.ndim != 1 or not 0 <= self.lead < len(self.window) <= self.fft_size:
-            raise ValueError("the window must fit the FFT")
+        if self.window.ndim != 1 or not 0 <= self.lead < len(self.window) <= self.fft_size or self.fft_size % 2:
+            raise ValueError("the window must fit an FFT of even size")
         if self.filters.shape[1:] != (self.fft_size // 2 + 1,):
             raise ValueError("the filters do not match the FFT")
 

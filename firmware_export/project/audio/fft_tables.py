@@ -10,7 +10,7 @@ def is_fast(size: int) -> bool:
 
 
 def work_size(size: int) -> int:
-    return size + 2 if is_fast(size) else 4 * size
+    return size + 2 if is_fast(size) else 2 * size + 4
 
 
 def arranged_window(window: np.ndarray, size: int) -> np.ndarray:
@@ -44,7 +44,7 @@ def turning_passes(size: int) -> int:
     """The passes that multiply by roots."""
     if is_fast(size):  # radix 4 from 8 samples up, perhaps radix 2, and the one that joins even and odd samples
         return (size // 8).bit_length() // 2 + 1
-    passes, factor = 0, 2
+    passes, factor = 0, 2  # the one that joins even and odd samples stands for the first factor of 2
     while size > 1:
         passes, size, factor = (passes, size, factor + 1) if size % factor else (passes + 1, size // factor, factor)
     return passes

@@ -18,8 +18,8 @@ _HIGHEST_LOG = 128  # octaves; a DCT of such values still fits 32 bits
 
 def float_mel(tables: MelTables, *, wide: bool) -> Analyser:
     """`wide` says that the project keeps its samples in 32 bits, for a pre-emphasis."""
-    fast, size = fft_tables.is_fast(tables.fft_size), tables.fft_size
-    window = tables.window / (2 if fast else 1) / (EMPHASIS_ONE if wide else 1)  # the fast FFT doubles its result
+    size = tables.fft_size
+    window = tables.window / 2 / (EMPHASIS_ONE if wide else 1)  # the FFT doubles its result
     constants = {
         **spans_and_weights(tables.filters, np.float32, multiple=4),
         "window": fft_tables.arranged_window(window, size).astype(np.float32),
@@ -32,11 +32,10 @@ def float_mel(tables: MelTables, *, wide: bool) -> Analyser:
 def integer_mel(tables: MelTables, port: Port, description: InputDescription, *, wide: bool) -> Analyser:
     """Values are base-2 logarithms in 18 fractional bits, until the last step puts them on the network's scale."""
     size, halvings = tables.fft_size, fft_tables.turning_passes(tables.fft_size)
-    growth = size / 2**halvings  # the most by which the transform can enlarge a sample
+    growth = 2 * size / 2**halvings  # the most by which the transform, which doubles its result, enlarges a sample
     window, window_gain = _in_16_bits(tables.window, 32767 if wide else 65535)
     filters, filter_gains = _in_16_bits(tables.filters, 65535)
-    doubled = 2 if fft_tables.is_fast(size) else 1
-    bin_unit = 2**halvings / doubled / 32768 / window_gain / (EMPHASIS_ONE / 2**16 if wide else 1)
+    bin_unit = 2**halvings / 2 / 32768 / window_gain / (EMPHASIS_ONE / 2**16 if wide else 1)
     roots = fft_tables.twiddles(size)
     constants = {
         **spans_and_weights(filters, np.uint16),
@@ -46,7 +45,7 @@ def integer_mel(tables: MelTables, port: Port, description: InputDescription, *,
     }
     unit = tables.log_scale * math.log(2)  # of the features, for an octave
     numbers = {
-        "sample_bits": 31 - math.ceil(math.log2(growth * doubled * math.sqrt(2))),
+        "sample_bits": 31 - math.ceil(math.log2(growth * math.sqrt(2))),
         "log_offset": int(_as_logs(np.log2(tables.log_offset))),
         "log_ceiling": int(_as_logs(np.clip((tables.log_ceiling - tables.log_shift) / unit, -127, _HIGHEST_LOG))),
     }
