@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 import soundfile
 from huggingface_hub import hf_hub_download
-from reporting import PUBLIC_DATA, markdown_table, write_report
+from reporting import PUBLIC_DATA, RUNS, markdown_table, write_report
 
 from lowasc.deploy import emulate, firmware
 from lowasc.deploy.emulation import Emulation
@@ -40,15 +40,25 @@ NEAR_MARVIN = ("martin", "carving", "marble", "margin", "morning")
 def piper_voice(name: str) -> tuple[onnxruntime.InferenceSession, dict[str, Any]]:
     path = f"en/{name.replace('-', '/')}/{name}.onnx"
     network, settings = (hf_hub_download("rhasspy/piper-voices", path + ending) for ending in ("", ".json"))
-    return onnxruntime.InferenceSession(network), json.loads(Path(settings).read_text(encoding="utf-8"))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # a phrase is too short to share out
+    return onnxruntime.InferenceSession(network, options), json.loads(Path(settings).read_text(encoding="utf-8"))
 
 
 def espeak(*arguments: str | Path) -> str:
     return subprocess.run(["espeak-ng", *arguments], capture_output=True, encoding="utf-8", check=True).stdout
 
 
-@cache
 def spoken(phrase: str, voice: str) -> np.ndarray:
+    """Kept on disk, since speaking takes longer than listening."""
+    path = RUNS / "speech" / f"{phrase} {voice}.npy"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.save(path, synthesised(phrase, voice))
+    return np.load(path)
+
+
+def synthesised(phrase: str, voice: str) -> np.ndarray:
     """At RATE, with its peak at PEAK and no silence at its ends."""
     if voice in ESPEAK_VOICES:
         with tempfile.TemporaryDirectory() as folder:
@@ -85,7 +95,7 @@ def count_cells(counts: Mapping[str, int], each: int = 1) -> list[str]:
 def detection_table(model: str, word: str, near_misses: Sequence[str], **options: Any) -> str:
     takes = [(phrase, voice) for phrase in (word, *near_misses) for voice in VOICES]
     events = listen(model, takes, PHRASE_SECONDS, **options).events
-    woken = {takes[int(event.start // PHRASE_SECONDS)] for event in events if event.label == word}
+    woken = {takes[int(event.start_seconds // PHRASE_SECONDS)] for event in events if event.label == word}
     rows = [
         (f"**{phrase}**" if phrase == word else phrase, *count_cells({v: (phrase, v) in woken for v in VOICES}))
         for phrase in (word, *near_misses)

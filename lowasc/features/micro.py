@@ -134,38 +134,55 @@ def _spectrum(samples: np.ndarray, roots: np.ndarray) -> np.ndarray:
     points, frames = len(samples) // 2, samples.shape[1]
     # Even and odd samples are the parts of complex points: (parts, points so far, transforms, frames).
     values = samples.reshape(1, points, 2, frames).transpose(2, 0, 1, 3)
-    while (count := values.shape[2]) > 1:
-        length, radix = values.shape[1], 2 if count.bit_length() % 2 == 0 else 4
-        first, *others = np.split(_divided(values, radix), radix, axis=2)
-        steps = 2 * count // radix * np.arange(length)
-        turned = [_turned(part, roots[power * steps].T[..., None, None]) for power, part in enumerate(others, 1)]
-        first = first.astype(np.int16)
-        if radix == 2:
-            values = np.concatenate([first + turned[0], first - turned[0]], axis=1)
-        else:
-            even_sum, even_difference = first + turned[1], first - turned[1]
-            odd_sum, odd = turned[0] + turned[2], turned[0] - turned[2]
-            odd = np.stack([odd[1], -odd[0]])  # times -i
-            quarters = [even_sum + odd_sum, even_difference + odd, even_sum - odd_sum, even_difference - odd]
-            values = np.concatenate(quarters, axis=1)
-    low, high = values[:, 1 : points // 2 + 1, 0], values[:, : points // 2 - 1 : -1, 0]
-    low, high = _divided(low, 2), _divided(np.stack([high[0], -high[1]]), 2)
-    even = (low + high).astype(np.int16).astype(np.int32)
-    odd = _turned((low - high).astype(np.int16), roots[points // 2 + 1 : points + 1].T[..., None])
+    while values.shape[2] > 1:
+        values = _joined(values, roots)
+    low, high = values[:, 1 : points // 2 + 1, 0], values[:, : points // 2 - 1 : -1, 0].copy()
+    np.negative(high[1], out=high[1])
+    low, high = _divided(low, 2), _divided(high, 2)
+    even, odd = low + high, _turned(low - high, roots[points // 2 + 1 : points + 1].T[..., None]).astype(np.int16)
     spectrum = np.zeros((2, points + 1, frames), np.int16)  # no filter takes the first bin
     spectrum[:, 1 : points // 2 + 1] = even + odd >> 1
-    spectrum[:, points - 1 : points // 2 - 1 : -1] = np.stack([even[0] - odd[0], odd[1] - even[1]]) >> 1
+    spectrum[:, points - 1 : points // 2 - 1 : -1] = even[0] - odd[0] >> 1, odd[1] - even[1] >> 1
     return spectrum
 
 
+def _joined(values: np.ndarray, roots: np.ndarray) -> np.ndarray:
+    """One pass, which joins four transforms into each longer one; or two, if their number is no power of four."""
+    _, length, count, frames = values.shape
+    radix = 4 if count.bit_length() % 2 else 2
+    terms = list(_divided(values.reshape(2, length, radix, -1, frames).transpose(2, 0, 1, 3, 4), radix))
+    for power in range(1, radix if length > 1 else 1):  # the first pass's roots are 1, which changes nothing
+        terms[power] = _turned(terms[power], roots[2 * count // radix * power * np.arange(length)].T[..., None, None])
+    first, *others = (term.astype(np.int16) for term in terms)  # so that their sums wrap as the original's do
+    joined = np.empty((2, radix, length, count // radix, frames), np.int16)
+    if radix == 2:
+        joined[:, 0], joined[:, 1] = first + others[0], first - others[0]
+    else:
+        even_sum, even_difference = first + others[1], first - others[1]
+        odd_sum, odd = others[0] + others[2], (others[0] - others[2])[::-1]
+        np.negative(odd[1], out=odd[1])  # with the parts swapped, that is times -i
+        joined[:, 0], joined[:, 2] = even_sum + odd_sum, even_sum - odd_sum
+        joined[:, 1], joined[:, 3] = even_difference + odd, even_difference - odd
+    return joined.reshape(2, radix * length, -1, frames)
+
+
 def _divided(values: np.ndarray, divisor: int) -> np.ndarray:
-    return values * np.int32(32767 // divisor) + 2**14 >> 15
+    products = values.astype(np.int32, order="C")
+    products *= 32767 // divisor
+    return _from_products(products)
 
 
 def _turned(values: np.ndarray, root: np.ndarray) -> np.ndarray:
-    (real, imaginary), (cosine, sine) = values, root
-    turned = np.stack([real * cosine - imaginary * sine, real * sine + imaginary * cosine])
-    return (turned + 2**14 >> 15).astype(np.int16)
+    products, crossed = values * root[0], values * root[1]
+    products[0] -= crossed[1]
+    products[1] += crossed[0]
+    return _from_products(products)
+
+
+def _from_products(products: np.ndarray) -> np.ndarray:
+    products += 2**14
+    products >>= 15
+    return products
 
 
 def _track_noise(tables: MicroTables, levels: np.ndarray) -> np.ndarray:

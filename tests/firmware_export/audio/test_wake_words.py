@@ -30,7 +30,7 @@ def listen(public_data, require_tools, tmp_path):
 def test_okay_nabu_wakes_to_its_name_and_not_to_near_misses(listen):
     phrases = ["okay google", "okay nabu", "okay maybe", "nabu", "okay nabu", "okay"]
     heard = listen("streaming/okay_nabu.tflite", phrases, 3, features="microwakeword", threshold=0.97)
-    assert [event.start // 3 for event in heard.events] == [1, 4]
+    assert [event.start_seconds // 3 for event in heard.events] == [1, 4]
 
 
 def test_micro_speech_tells_yes_from_no(listen):

@@ -8,6 +8,7 @@ import soundfile
 from lowasc.errors import InputError
 from lowasc.features import extract, fit_to_input, front_end_named, name_of
 from lowasc.features.extraction import Excerpt
+from lowasc.inference import predict
 
 
 def noise(samples):
@@ -131,3 +132,23 @@ def test_a_front_end_is_fitted_to_an_input(name, shape, filled, time_axis, order
 def test_an_input_that_does_not_fit_is_refused(name, shape, message):
     with pytest.raises(InputError, match=message):
         fit_to_input(name, shape)
+
+
+def test_arrays_train_export_predict_and_fuse_as_their_audio_does(tiny_scenes, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    name, clips = "librosa16-8k:fft_size=256,hop=250,top_db=none", sorted((tiny_scenes / "audio").glob("*.wav"))
+    for clip in clips:
+        (folder := tmp_path / "arrays" / clip.name.split("-")[0]).mkdir(parents=True, exist_ok=True)
+        np.save(folder / clip.stem, front_end_named(name, clip_seconds=1).features_of(clip)[0])
+    array = next(tmp_path.glob(f"arrays/*/{clips[0].stem}.npy"))
+    for command in (
+        ("train", "arrays", "--features", name, "--model", "gmm:components=1", "-o", "one"),
+        ("train", "arrays", "--features", name, "--model", "baseline", "--epochs", "1", "-o", "two"),
+        ("fuse", "one", "two", "-o", "both"),
+        ("export", "one", "-o", "one.tflite"),
+    ):
+        outcome = cli(*command)
+        assert outcome.status == 0, outcome.stderr
+    for model in ("both", "one.tflite"):
+        from_array, from_audio = (predict(model, source).probabilities for source in (array, clips[0]))
+        np.testing.assert_allclose(from_array, from_audio, atol=1e-5)
