@@ -13,7 +13,9 @@ import numpy as np
 import onnxruntime
 import soundfile
 from huggingface_hub import hf_hub_download
+from pymicro_features import MicroFrontend
 from reporting import PUBLIC_DATA, RUNS, markdown_table, write_report
+from tflite_micro.python.tflite_micro import runtime
 
 from lowasc.deploy import emulate, firmware
 from lowasc.deploy.emulation import Emulation
@@ -32,8 +34,19 @@ CLASSIFIERS = {
     "models/mlperf-tiny/kws_ref_model.tflite": ("mlperf_kws", (*sorted(COMMANDS), "silence", "unknown")),
     "streaming/ds_cnn_m.tflite": ("arm_kws", ("silence", "unknown", *COMMANDS)),
 }
-NEAR_NABU = ("okay", "nabu", "okay google", "okay now", "okay maybe", "okay bamboo", "hey nabu", "a cake or two")
-NEAR_MARVIN = ("martin", "carving", "marble", "margin", "morning")
+NABU, MARVIN = "streaming/okay_nabu.tflite", "streaming/str_ww_ref_model.tflite"
+NABU_PHRASES = (
+    "okay nabu",
+    "okay",
+    "nabu",
+    "okay google",
+    "okay now",
+    "okay maybe",
+    "okay bamboo",
+    "hey nabu",
+    "a cake or two",
+)
+MARVIN_PHRASES = ("marvin", "yes", "okay google", "martin", "carving", "marble", "margin", "morning")
 
 
 @cache
@@ -75,14 +88,18 @@ def synthesised(phrase: str, voice: str) -> np.ndarray:
     return audio[loud[0] : loud[-1] + 1] * (PEAK / abs(audio).max())
 
 
-def listen(model: str, takes: Sequence[tuple[str, str]], seconds: int, **options: Any) -> Emulation:
-    """One recording with each (phrase, voice) in the middle of its own `seconds`, through a project on the host."""
+def recorded(takes: Sequence[tuple[str, str]], seconds: int) -> np.ndarray:
+    """PCM with each (phrase, voice) in the middle of its own `seconds`."""
     recording = np.random.default_rng(0).normal(0, NOISE, (len(takes), seconds * RATE))
     for slot, take in zip(recording, takes, strict=True):
         speech = spoken(*take)[: len(slot)]
         slot[(len(slot) - len(speech)) // 2 :][: len(speech)] += speech
+    return np.rint(recording.ravel() * 32768).astype(np.int16)
+
+
+def listen(model: str, pcm: np.ndarray, **options: Any) -> Emulation:
     with tempfile.TemporaryDirectory() as folder:
-        soundfile.write(Path(folder, "speech.wav"), recording.ravel(), RATE)
+        soundfile.write(Path(folder, "speech.wav"), pcm, RATE)
         firmware(PUBLIC_DATA / model, output=Path(folder, "project"), self_test=False, **options)
         return emulate(Path(folder, "project"), Path(folder, "speech.wav"), stream=True)
 
@@ -92,21 +109,39 @@ def count_cells(counts: Mapping[str, int], each: int = 1) -> list[str]:
     return [f"{sum(counts[voice] for voice in voices)} of {each * len(voices)}" for voices in groups]
 
 
-def detection_table(model: str, word: str, near_misses: Sequence[str], **options: Any) -> str:
-    takes = [(phrase, voice) for phrase in (word, *near_misses) for voice in VOICES]
-    events = listen(model, takes, PHRASE_SECONDS, **options).events
+def in_every_voice(phrases: Sequence[str]) -> list[tuple[str, str]]:
+    return [(phrase, voice) for phrase in phrases for voice in VOICES]
+
+
+def original_scores(pcm: np.ndarray) -> np.ndarray:
+    """okay_nabu's, from microWakeWord's own front end and TFLite Micro."""
+    front_end, interpreter = MicroFrontend(), runtime.Interpreter.from_file(str(PUBLIC_DATA / NABU), arena_size=2**20)
+    frames = np.array([front_end.process_samples(piece.tobytes()).features for piece in pcm.reshape(-1, 160)][2:])
+    scale = interpreter.get_input_details(0)["quantization_parameters"]["scales"][0]
+    steps = (np.rint(frames[: len(frames) // 3 * 3] / scale) - 128).clip(max=127).astype(np.int8)
+    scores = []
+    for three in steps.reshape(-1, 1, 3, 40):
+        interpreter.set_input(three, 0)
+        interpreter.invoke()
+        scores.append(interpreter.get_output(0).item() / 256)
+    return np.array(scores)
+
+
+def detection_table(phrases: Sequence[str], heard: Emulation) -> str:
+    """The first phrase is the wake word."""
+    word, takes, events = phrases[0], in_every_voice(phrases), heard.events
     woken = {takes[int(event.start_seconds // PHRASE_SECONDS)] for event in events if event.label == word}
     rows = [
         (f"**{phrase}**" if phrase == word else phrase, *count_cells({v: (phrase, v) in woken for v in VOICES}))
-        for phrase in (word, *near_misses)
+        for phrase in phrases
     ]
     return markdown_table(("Phrase", "eSpeak voices that wake it", "Piper voices that wake it"), rows)
 
 
 def classifier_row(model: str, features: str, classes: Sequence[str]) -> list[str]:
     words = [word for word in classes if word in COMMANDS]
-    takes = [(word, voice) for word in words for voice in VOICES]
-    decisions = listen(model, takes, 1, features=features, classes=classes).decisions
+    takes = in_every_voice(words)
+    decisions = listen(model, recorded(takes, 1), features=features, classes=classes).decisions
     right = Counter(voice for (word, voice), decision in zip(takes, decisions, strict=True) if decision.label == word)
     return [f"`{Path(model).name}`", f"`{features}`", *count_cells(right, len(words))]
 
@@ -116,7 +151,7 @@ def cost_table() -> str:
     for target in ("cortex-m0", "cortex-m4"):
         with tempfile.TemporaryDirectory() as folder:
             model, project, speech = (
-                PUBLIC_DATA / "streaming/okay_nabu.tflite",
+                PUBLIC_DATA / NABU,
                 Path(folder, "c"),
                 Path(folder, "a.wav"),
             )
@@ -130,19 +165,12 @@ def cost_table() -> str:
 
 
 def main() -> None:
-    nabu = detection_table(
-        "streaming/okay_nabu.tflite",
-        "okay nabu",
-        NEAR_NABU,
-        features="microwakeword",
-        classes=["okay nabu"],
-        threshold=0.97,
-        smooth_seconds=0.15,
-    )
-    marvin = detection_table(
-        "streaming/str_ww_ref_model.tflite",
-        "marvin",
-        NEAR_MARVIN,
+    pcm = recorded(in_every_voice(NABU_PHRASES), PHRASE_SECONDS)
+    nabu = listen(NABU, pcm, features="microwakeword", classes=["okay nabu"], threshold=0.97, smooth_seconds=0.15)
+    same = original_scores(pcm) == [decision.probabilities["okay nabu"] for decision in nabu.decisions]
+    marvin = listen(
+        MARVIN,
+        recorded(in_every_voice(MARVIN_PHRASES), PHRASE_SECONDS),
         features="mlperf_sww",
         classes=["marvin", "silence", "unknown"],
         threshold=0.95,
@@ -159,15 +187,16 @@ Whether a published model hears its words through our front end and our C. `pyth
 page; it needs espeak-ng, the public test data, and three Piper voices, which it downloads.
 
 **The speech is synthetic**: {len(ESPEAK_VOICES)} eSpeak NG voices and {len(PIPER_VOICES)} Piper voices, at a peak of
-{PEAK:g} over white noise at {20 * np.log10(NOISE):.0f} dB. It shows that the chain works, and is no measure of accuracy on
-people. microWakeWord's models are themselves trained on synthesised speech. Each model hears one long recording, through
-`firmware` and `emulate --stream`.
+{PEAK:g} over white noise at {20 * np.log10(NOISE):.0f} dB. It shows that the chain works, and is no measure of
+accuracy on people. microWakeWord's models are themselves trained on synthesised speech. Each model hears one long
+recording, through `firmware` and `emulate --stream`.
 
 ## okay_nabu
 
-With `--features microwakeword --threshold 0.97 --smooth-seconds 0.15`.
+With `--features microwakeword --threshold 0.97 --smooth-seconds 0.15`. Of its {len(same):,} scores, {same.sum():,}
+equal those of pymicro-features followed by TFLite Micro, so the misses and the false wakes are the model's own.
 
-{nabu}
+{detection_table(NABU_PHRASES, nabu)}
 
 Emulated, with the front end and the network together:
 
@@ -176,8 +205,9 @@ Emulated, with the front end and the network together:
 ## MLPerf Tiny's streaming wake word
 
 With `--features mlperf_sww --threshold 0.95 --decision-seconds 0.032 --smooth-seconds 0`.
+It tells its word from unlike ones, but hardly from its neighbours.
 
-{marvin}
+{detection_table(MARVIN_PHRASES, marvin)}
 
 ## Spoken commands
 

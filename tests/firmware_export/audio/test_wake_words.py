@@ -5,9 +5,11 @@ import subprocess
 import numpy as np
 import pytest
 import soundfile
+from pymicro_features import MicroFrontend
 
 from lowasc.deploy import emulate, firmware
 from lowasc.io.audio import read_audio
+from tests.firmware_export.graphs import run_micro
 
 
 @pytest.fixture
@@ -27,10 +29,16 @@ def listen(public_data, require_tools, tmp_path):
     return run
 
 
-def test_okay_nabu_wakes_to_its_name_and_not_to_near_misses(listen):
+def test_okay_nabu_wakes_to_its_name_and_not_to_near_misses(listen, public_data, tmp_path):
     phrases = ["okay google", "okay nabu", "okay maybe", "nabu", "okay nabu", "okay"]
     heard = listen("streaming/okay_nabu.tflite", phrases, 3, features="microwakeword", threshold=0.97)
     assert [event.start_seconds // 3 for event in heard.events] == [1, 4]
+
+    original, pcm = MicroFrontend(), soundfile.read(tmp_path / "all.wav", dtype="int16")[0]
+    frames = np.array([original.process_samples(piece.tobytes()).features for piece in pcm.reshape(-1, 160)][2:-1])
+    inputs = (np.rint(frames * 255 / 26) - 128).clip(max=127).astype(np.int8).reshape(-1, 1, 3, 40)
+    scores = run_micro((public_data / "streaming/okay_nabu.tflite").read_bytes(), [inputs])[0].ravel() / 256
+    assert [max(decision.probabilities.values()) for decision in heard.decisions] == scores.tolist()
 
 
 def test_micro_speech_tells_yes_from_no(listen):
