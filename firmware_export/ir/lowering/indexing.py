@@ -35,11 +35,8 @@ def _gather(site: Site) -> None:
     if picks.data is None:
         return site.give(_gathered(site, source, axis, picks))
     frames = picks.data.astype(np.int64)
-    if (
-        frames.ndim == 2
-        and 1 < frames.shape[1] <= _MOST_FRAME_PARTS
-        and (frames - frames[:, :1] == frames[0] - frames[0, 0]).all()
-    ):
+    alike = frames.ndim == 2 and (frames - frames[:, :1] == frames[0] - frames[0, 0]).all()
+    if alike and frames.shape[1] <= _MOST_FRAME_PARTS and len(np.unique(np.diff(frames.ravel()))) > 1:
         # Overlapping frames, as tf.signal.frame cuts them. As slices side by side they stream.
         parts = [picked(site, source, axis, column) for column in frames.T]
         parts = [site.reshaped(part, (*part.shape[: axis + 1], 1, *part.shape[axis + 1 :])) for part in parts]
