@@ -3,5 +3,7 @@
 from firmware_export.kernels import scalar
 
 KERNELS = scalar.kernels(
-    scalar.ScalarCore(paired_tile=(3, 1), tile=(2, 2), products_a_turn=18, finished_rows=1, depthwise_rows=3)
+    scalar.ScalarCore(
+        paired_tile=(3, 1), tile=(2, 2), products_a_turn=18, finished_rows=1, depthwise_rows=3, sparse_density=0.32
+    )
 )

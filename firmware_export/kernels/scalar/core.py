@@ -19,6 +19,7 @@ class ScalarCore:
     products_a_turn: int  # multiplications in a loop
     finished_rows: int  # rescaled in a turn of their loop
     depthwise_rows: int
+    sparse_density: float = 0.5  # the share of non-zero weights under which skipping the rest is faster
 
 
 def rescaling_constants(job: ConvolutionJob) -> np.ndarray | None:

@@ -16,7 +16,6 @@ _LEAST_PAIRED_ROWS = 3
 _WIDEST_TILE = 8
 _MINOR_SHARE = 0.02  # of the MACs; a layer with less is not unrolled
 _REACH = 2000  # bytes
-_SPARSE_DENSITY = 0.25
 
 
 def convolve(core: ScalarCore, job: ConvolutionJob, unit: Unit) -> Code | None:
@@ -24,7 +23,7 @@ def convolve(core: ScalarCore, job: ConvolutionJob, unit: Unit) -> Code | None:
     raw = job.raw and job.source.dtype == np.int8 and job.target.dtype == np.int32
     if (constants is None and not raw) or job.group_filters < 2:
         return None
-    if skips_zeros(job, _SPARSE_DENSITY):
+    if skips_zeros(job, core.sparse_density):
         return None
     paired = core.paired_tile if job.rows >= _LEAST_PAIRED_ROWS and job.weights.min() > -128 else None
     tallest, width = paired or core.tile
