@@ -60,7 +60,7 @@ def micro_tables(front_end: FeatureSettings) -> MicroTables:
         fill=front_end.pad,
         cut=front_end.cut,
         roots=_rounded(32767 * np.stack([turns.real, turns.imag], axis=1)),
-        smoothing=np.resize(np.floor(_single(_SMOOTHING) * 2**_SMOOTHING_BITS), front_end.bands),
+        smoothing=np.resize(np.floor(np.array(_SMOOTHING, _single) * 2**_SMOOTHING_BITS), front_end.bands),
         least_share=int(_single(front_end.least_share) * 2**_SMOOTHING_BITS),
         gain_curve=_gain_curve(size) if front_end.pcan else None,
         log_curve=_rounded(65536 * (np.log2(1 + fractions) - fractions)),
@@ -80,7 +80,7 @@ def _mels(front_end: FeatureSettings, hz: np.ndarray) -> np.ndarray:
     near = np.where(twos == 0, x, (1 + x) / 2**twos - 1)  # 1 + x is (1 + near) * 2 ** twos
     lost = np.where(twos == 0, 0, np.where(x < 1, x - ((1 + x) - 1), 1 - ((1 + x) - x)) / (1 + x))
     ratio, half_square = near / (2 + near), near * near / 2
-    series = np.polyval(_single([2 / 11, 2 / 9, 2 / 7, 2 / 5, 2 / 3, 0]), ratio * ratio)
+    series = np.polyval(np.array([2 / 11, 2 / 9, 2 / 7, 2 / 5, 2 / 3, 0], _single), ratio * ratio)
     small = half_square - (ratio * (half_square + series) + (twos * _single(np.log(2) - _LN_2_HEAD) + lost))
     return 1127 * (twos * _LN_2_HEAD - (small - near))
 
