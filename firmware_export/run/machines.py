@@ -28,7 +28,7 @@ def missing_tools(machine: Machine) -> list[str]:
     if not (core := CORES.get(machine)):
         return for_host
     in_qemu = isinstance(core.emulator, QemuBoard)
-    programs = [core.toolchain.prefix + name for name in ("gcc", "objdump", "nm")] + [EMULATOR] * in_qemu
+    programs = [core.toolchain.prefix + name for name in ("gcc", "nm", "objcopy", "objdump")] + [EMULATOR] * in_qemu
     return [program for program in programs if not shutil.which(program)] + for_host * (not in_qemu)
 
 

@@ -96,5 +96,5 @@ def _network_workload(network: "CompiledNetwork", block_bytes: Sequence[int]) ->
         output_bytes=sum(sizes),
         layers=network.layers,
         profile_flags=profile_flags(network.prefix),
-        preparation=f"{name}_clear(state);" if getattr(network, "stateful", False) else "",
+        preparation=f"{name}_clear(state);" if network.stateful else "",
     )

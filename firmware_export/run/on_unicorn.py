@@ -23,7 +23,7 @@ _BOARD = MemoryMap(0x08000000, 16 << 20, 0x21000000, 256 << 20)
 _PAGE = 4096
 _DEBUG_REGISTERS = 0xE0000000, 0xE0010000  # plain memory here, so a cycle counter stands still
 _RETURN = _BOARD.code_start - _PAGE  # where a run ends
-_NO_EVENT, _PUSHED, _OUTSIDE_LAYERS = 0, 1, 2  # a layer's event is its number plus 3
+_PUSHED, _OUTSIDE_LAYERS = 1, 2  # a layer's event is its number plus 3
 _INSTRUCTION = np.dtype([(name, "u2") for name in ("cycles", "after_jump", "conditional", "event")])  # as in counter.c
 
 
@@ -40,7 +40,7 @@ def run(
     image = link(folder, core, compiler, ["bare.c"], objects, _BOARD)
     processor = _Processor(folder, core, image)
     processor.call("prepare")
-    with _Counter(processor, _instruction_table(folder, core, image), workload, flash) as counter:
+    with _Counter(processor, _instruction_table(folder, core, image, len(workload.layers)), workload, flash) as counter:
         outputs = [processor.run(inputs[0])]
     outputs += map(processor.run, inputs[1:])
     guarded = processor.read("guarded")
@@ -118,7 +118,7 @@ class _Processor:
                 self.engine.emu_stop()
 
 
-def _instruction_table(folder: Path, core: Core, image: Image) -> np.ndarray:
+def _instruction_table(folder: Path, core: Core, image: Image, layers: int) -> np.ndarray:
     """An entry for each halfword of the code. Where no instruction starts, it is zero."""
     assert isinstance(core.emulator, UnicornCpu)
     end = image.symbols["code_end"]
@@ -130,7 +130,8 @@ def _instruction_table(folder: Path, core: Core, image: Image) -> np.ndarray:
     table["conditional"][places] = conditional
     labels = [name.split(".") for name in image.symbols if name.startswith("layer.")]
     for label in sorted(labels, key=lambda label: int(label[1])):  # of several at one address, the last holds
-        table["event"][(image.symbols[".".join(label)] - _BOARD.code_start) // 2] = _OUTSIDE_LAYERS + int(label[2])
+        number = int(label[2]) if int(label[2]) <= layers else 0  # edited sources may name any
+        table["event"][(image.symbols[".".join(label)] - _BOARD.code_start) // 2] = _OUTSIDE_LAYERS + number
     table["event"][(image.symbols["pushed"] - _BOARD.code_start) // 2] = _PUSHED
     return table
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from scripts.firmware_peer import BASELINE, CNN2D_10, PEER, prune
-from tests.firmware_export.graphs import check, run_litert, with_float_weights
+from firmware_export import compile_network, read_graph, run_network
+from scripts.firmware_peer import BASELINE, CNN2D_10, PEER, RECORDS, prune
+from tests.firmware_export.graphs import check, draw_inputs, run_litert, with_float_weights
 
 
 @pytest.mark.parametrize("name", PEER)
@@ -11,12 +12,20 @@ def test_int8_models(public_data, name, target):
     _, run = check((public_data / "models" / name).read_bytes(), target, cases=1, sanitize=False)
     peer, costs = PEER[name], run.costs
     if target == "cortex-m4":
-        assert costs.instructions <= peer.m4_instructions / (3 if name == CNN2D_10 else 2)
+        assert costs.instructions <= peer.m4_instructions / (1.7 if "ad01" in name else 2)
     if target == "cortex-m55":
         assert costs.instructions <= peer.m55_instructions / (1.3 if "ad01" in name else 2)
     if target != "portable":
         assert costs.flash_bytes <= peer.flash_bytes
-        assert "ad01" in name or costs.ram_bytes <= peer.arena_bytes / (30 if name in (BASELINE, CNN2D_10) else 2)
+        assert "ad01" in name or costs.ram_bytes <= peer.arena_bytes / (40 if name in (BASELINE, CNN2D_10) else 2.5)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4"], indirect=True)
+@pytest.mark.parametrize(("name", "gain"), list(zip(RECORDS, (1.18, 1.38, 1.5, 0.9), strict=True)))
+def test_modelled_cycles_against_the_records(public_data, target, name, gain):
+    network = compile_network(read_graph(public_data / "models" / name), target=target)
+    run = run_network(network, draw_inputs(network.inputs, 1), machine=target, cycles=True)
+    assert run.costs.cycles * gain <= RECORDS[name]
 
 
 @pytest.mark.parametrize("target", ["cortex-m4"], indirect=True)

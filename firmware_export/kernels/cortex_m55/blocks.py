@@ -16,6 +16,7 @@ from firmware_export.kernels.cortex_m55.assembly import move
 from firmware_export.kernels.cortex_m55.finishing import OUTPUT, Finish
 from firmware_export.kernels.cortex_m55.products import FILTERS_LEFT, INPUTS, SPARE, SUMS
 from firmware_export.kernels.cortex_m55.tiling import BLOCK, SUM_ROW_BYTES
+from firmware_export.kernels.costs import work_limit
 from firmware_export.kernels.jobs import ConvolutionJob
 
 PARAMETERS = ("const void *source", "const uint32_t *weights", "void *out", "void *work")
@@ -49,6 +50,8 @@ class Hooks:
 
 def piece_rows(job: ConvolutionJob, line_bytes: int, budget: int = WORK_BYTES) -> int:
     """How many rows one call takes. The last piece overlaps the one before it, so that all have the same height."""
+
+    budget = min(budget, work_limit(job))
 
     def fits(rows: int) -> bool:
         return job.window.extent(rows) * line_bytes + rows * SUM_ROW_BYTES <= budget or rows - job.pool < _LEAST_ROWS
