@@ -74,7 +74,7 @@ class _Planner:
 
     def plan(self, job: Job) -> "Plan":
         from lowasc.training import plan_training
-        from lowasc.training.choosing import likely_presets
+        from lowasc.training.choosing import likely_presets, recipe_for
         from lowasc.training.workflow import of_device
 
         options = job.options
@@ -89,6 +89,7 @@ class _Planner:
         if key not in self._plans:
             self._plans[key] = plan_training(
                 options["model"] or likely_presets(self.survey(job))[0],
+                recipe=options["model"] and recipe_for(options["model"], self.survey(job)),
                 classes=len(self._dataset.classes),
                 survey=self.survey(job),
                 board=board_of(options),
