@@ -99,7 +99,7 @@ def read_project(folder: Path) -> Project:
         raise
     except OSError as error:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}") from None
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise InputError(f"{path}: is damaged ({error!r}); generate the project again") from None
 
 

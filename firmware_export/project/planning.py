@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from firmware_export.compiler import CompiledNetwork, compile_network
@@ -16,6 +18,9 @@ from firmware_export.project.application import Application
 from firmware_export.project.options import ProjectOptions
 from firmware_export.project.probes import last_function, with_probes
 from firmware_export.project.timing import LONGEST_PERIOD
+from firmware_export.run.machines import call, compiler_for, missing_tools
+from firmware_export.run.program import FLAGS
+from firmware_export.targets import CORES
 
 _LEAST_SHARED = 0.5  # of a clip's work. With less, sliding saves little time, and has to save RAM
 
@@ -52,10 +57,17 @@ def plan_application(
     if options.decision_seconds is not None or options.gate_db is not None:
         plain = around(compiled(), ProjectOptions())
         slide, notes = _choose_slide(plain, options, lambda frames: compiled(target="portable", slide=frames))
-    application = around(compiled(target=target, slide=slide))
+    measured = _with_measured_code if options.flash_bytes else lambda network: network
+    network = compiled(target=target, slide=slide)
+    application = around(measured(network))
     ram, flash = options.ram_bytes or math.inf, options.flash_bytes or math.inf
     if application.ram_bytes > ram or application.flash_bytes > flash:
-        application = around(compiled(target=target, slide=slide, **_network_share(application)))
+        shares = _network_share(application)
+        if options.flash_bytes:  # the compiler goes by its estimate of the code
+            shares["flash_bytes"] += max(network.code_bytes - application.network.code_bytes, 0)
+        application = around(measured(compiled(target=target, slide=slide, **shares)))
+    if application.flash_bytes > flash:
+        raise InputError(f"it needs about {application.flash_bytes:,} B of flash, and the limit is {flash:,} B")
     return replace(application, notes=tuple(notes))
 
 
@@ -81,7 +93,20 @@ def _choose_slide(
     apart = math.ceil(timing.clip / period) * (plain.network.state_bytes + plain.front_end.own_bytes)
     if network.sliding.shared < _LEAST_SHARED and network.state_bytes > apart and not gated:
         return None, [f"{repeats} most layers need the whole clip, and sliding would take more RAM"]
-    return frames, []
+    return frames - frames % network.sliding.stride, []  # rounded down, so that no decision comes later than was asked
+
+
+def _with_measured_code(network: CompiledNetwork) -> CompiledNetwork:
+    """The size of the code as the core's compiler builds it, if that is at hand, in place of the estimate."""
+    if network.target not in CORES or missing_tools(network.target):
+        return network
+    with TemporaryDirectory(prefix="lowasc-") as name:
+        folder = Path(name)
+        for file, text in network.files.items():
+            (folder / file).write_text(text, encoding="utf-8")
+        call(folder, *compiler_for(network.target), *FLAGS, "-c", f"{network.prefix}_network.c", "-o", "network.o")
+        sizes = call(folder, f"{CORES[network.target].toolchain.prefix}size", "network.o")
+    return replace(network, code_bytes=int(sizes.splitlines()[1].split()[0]) - network.constant_bytes)
 
 
 def _network_share(application: Application) -> dict[str, int]:

@@ -155,8 +155,10 @@ def print_firmware(result: "Firmware") -> None:
         print(
             f"RAM: about {result.ram_bytes:,} B. Flash: about {result.flash_bytes:,} B. `lowasc emulate` measures both"
         )
-    for layer, reason in result.unstreamed.items():
-        print(f"Cannot stream: {layer}, since {reason}")
+    for reason in dict.fromkeys(result.unstreamed.values()):
+        print(
+            f"Cannot stream: {', '.join(name for name, own in result.unstreamed.items() if own == reason)} ({reason})"
+        )
     if result.arena_bytes is not None:
         print(f"Arena: {result.arena_bytes:,} bytes")
     for note in result.notes:

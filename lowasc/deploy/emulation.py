@@ -108,7 +108,7 @@ def emulate(
     if costs.instructions and seconds and cycles and not costs.cycles:
         rough = costs.instructions / (seconds * clock_mhz * 1e6)
         notes.append(f"this core has no model of cycles; at one cycle an instruction, the load would be {rough:.1%}")
-    output, decisions = _output(run), _decisions(application, trial, run)
+    output, decisions = _output(application, run), _decisions(application, trial, run)
     label = classes[int(np.argmax(output[: len(classes)]))] if classes else None
     return Emulation(
         machine=machine,
@@ -149,9 +149,9 @@ def _choose_machine(target: str, asked: str | None) -> tuple[str, list[str]]:
     return target, []
 
 
-def _output(run: Decisions | NetworkRun) -> list[float]:
+def _output(application: Application, run: Decisions | NetworkRun) -> list[float]:
     if isinstance(run, Decisions):
-        return run.outputs[0, 0].tolist()
+        return run.outputs[0, : None if application.has_own_state else 1].ravel().tolist()
     return [value for arrays in zip(*run.outputs, strict=True) for array in arrays for value in array.ravel().tolist()]
 
 

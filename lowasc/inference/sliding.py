@@ -7,6 +7,7 @@ the file runs on overlapping stretches, and each column is taken from the stretc
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +20,13 @@ from firmware_export.project.options import ProjectOptions
 from firmware_export.project.planning import plan_application
 from firmware_export.project.timing import Timing
 from lowasc.data import Clip, check_audio
-from lowasc.data.windows import MAX_WINDOWS, Windows, regular_windows
+from lowasc.data.windows import MAX_WINDOWS, Windows, cut_windows, regular_windows
 from lowasc.errors import InputError
 from lowasc.inference.interpreter import Interpreter
 from lowasc.inference.predictors import Predictor, file_predictor
 
 _STRETCHES_A_CLIP = 4
+_LONGEST_UNHEARD = 0.5  # seconds at a recording's end; more get a last window, which firmware would not have
 _BLOCK_VALUES = 2**24  # of columns that are held at once
 
 Outputs = Callable[[Predictor, Sequence[Clip]], np.ndarray]  # runs a predictor on clips
@@ -55,19 +57,40 @@ class SlidingFile:
         counts = list(map(timing.decisions_in, lengths))
         if sum(counts) > MAX_WINDOWS:
             raise InputError(f"the audio makes more than {MAX_WINDOWS:,} windows; give a longer hop or less audio")
-        windows = regular_windows(clips, counts, length=timing.clip_end(0), hop=timing.period_seconds)
+        length, hop = timing.clip_end(0), timing.period_seconds
+        groups = [
+            regular_windows([clip], [count], length=length, hop=hop).clips
+            for clip, count in zip(clips, counts, strict=True)
+        ]
+        values = np.split(self._slide(predictor, clips, groups, outputs), np.cumsum(counts)[:-1])
+        unheard = [
+            place
+            for place, count in enumerate(counts)
+            if durations[place] - timing.clip_end(count - 1) > _LONGEST_UNHEARD
+        ]
+        last = [
+            cut_windows([clips[i]], *predictor.front_ends, durations=[durations[i]], name_all=True).clips[-1]
+            for i in unheard
+        ]
+        for place, window, row in zip(unheard, last, outputs(predictor, last) if last else (), strict=True):
+            groups[place], values[place] = (*groups[place], window), np.vstack([values[place], row])
+        return Windows(tuple(chain(*groups)), np.array(list(map(len, groups)), np.intp)), np.concatenate(values)
+
+    def _slide(
+        self, predictor: Predictor, clips: Sequence[Clip], groups: Sequence[Sequence[Clip]], outputs: Outputs
+    ) -> np.ndarray:
         cuts = [index for index, _, _ in self.sliding.cuts if index is not None]
         if self.sliding.exact or len(cuts) < len(self.sliding.cuts):
-            return windows, outputs(predictor, windows.clips)
+            return outputs(predictor, list(chain(*groups)))
         trunk = file_predictor(self.path, edited=self._part(self.graph.inputs, cuts))
         head = Interpreter(self._part(cuts, self.graph.outputs))
         size = max(_BLOCK_VALUES // sum(self.graph.tensors[index].size for index in cuts), 1)
         values = [
             head.run(self._columns(clip, count, np.arange(count)[first : first + size], trunk, outputs))[0]
-            for clip, count in zip(clips, counts, strict=True)
+            for clip, count in zip(clips, map(len, groups), strict=True)
             for first in range(0, count, size)
         ]
-        return windows, np.concatenate(values)
+        return np.concatenate(values)
 
     def _columns(
         self, clip: Clip, count: int, decisions: np.ndarray, trunk: Predictor, outputs: Outputs

@@ -24,7 +24,7 @@ _TABLE_BYTES = 2 * 513 * 2  # the two look-up tables of a 16-bit softmax
 _DEPTHWISE_BLOCK = 124  # channels that CMSIS-NN's Helium kernel gathers at a time
 
 
-class _Buffer(NamedTuple):
+class _Life(NamedTuple):
     size: int
     first: int  # the steps over which it lives
     last: int
@@ -35,7 +35,7 @@ def arena_bytes(graph: Graph, *, helium: bool = False) -> int:
     parts, lives = (graph, *graph.subgraphs), _Lives(graph)
     activations = lives.activations
     scratch = [
-        _Buffer(_aligned(size), step, step)
+        _Life(_aligned(size), step, step)
         for part, operator, step in lives.calls
         if operator.outputs and (size := _scratch_bytes(part, operator, helium))
     ]
@@ -78,10 +78,10 @@ class _Lives:
         self._walk(0, callers=())
 
     @property
-    def activations(self) -> list[_Buffer]:
+    def activations(self) -> list[_Life]:
         tensors = [(self.parts[number].tensors[index], span) for (number, index), span in sorted(self.spans.items())]
         return [
-            _Buffer(_tensor_bytes(item), *span) for item, span in tensors if item.data is None and not item.is_variable
+            _Life(_tensor_bytes(item), *span) for item, span in tensors if item.data is None and not item.is_variable
         ]
 
     def _walk(self, number: int, callers: tuple[int, ...]) -> None:
@@ -104,7 +104,7 @@ class _Lives:
             self.spans[key] = self.spans.get(key, (self.step,))[0], self.step
 
 
-def _extent(buffers: list[_Buffer]) -> int:
+def _extent(buffers: list[_Life]) -> int:
     """Put the largest first, and of equals the latest, each in the lowest gap that is free throughout its life."""
     sizes, firsts, lasts = np.array(buffers, np.int64).reshape(-1, 3).T
     return int((first_fit(sizes, firsts, lasts, np.argsort(sizes, kind="stable")[::-1]) + sizes).max(initial=0))

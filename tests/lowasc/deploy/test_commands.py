@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +66,16 @@ def test_the_m4_gives_the_runtime_s_bytes_and_every_cost(require_tools, cli, fol
     assert sum(layer["instructions"] for layer in result["layers"]) == pytest.approx(result["instructions"], abs=20)
     assert (result["load"], result["real_time"]) == (pytest.approx(result["cycles"] / 1e6), False)
     assert result["ram_bytes"] == sum(result["memory"].values())
+
+
+def test_limits_on_ram_and_flash_hold_for_the_built_project(require_tools, folder, tmp_path):
+    require_tools(*ARM_TOOLS)
+    free = emulate(folder / "project", cycles=False, profile=False)
+    limits = {"ram_bytes": free.ram_bytes + 500, "flash_bytes": free.flash_bytes + 4000}
+    made = firmware(folder / "model.tflite", output=tmp_path / "p", target="cortex-m4", self_test=False, **limits)
+    built = emulate(made.path, cycles=False, profile=False)
+    assert all(getattr(built, name) <= limit for name, limit in limits.items())
+    assert built.output == free.output
 
 
 def test_one_more_leading_axis_holds_several_invocations(folder, tmp_path):
@@ -130,6 +141,7 @@ def test_sliding_firmware_its_timeline_and_its_events_keep_in_step(cli, folder, 
     afresh = predict(file, audio, timeline=True, hop=0.08, slide=False).probabilities[: len(in_c.filenames)]
     errors = [abs(values - in_c.probabilities)[5:-5].mean() for values in (in_python.probabilities, afresh)]
     assert errors[0] < errors[1] / 3
+    assert predict(file, audio, timeline=True, hop=1.28).filenames[-1].endswith("#t=3.4,5")
     heard, expected = (
         emulate(tmp_path / "p", audio, stream=True).events,
         detect(ProjectListener(tmp_path / "p"), audio, rules=rules),
@@ -241,6 +253,17 @@ def test_float16_is_refused_for_tflite_micro_and_runs_in_our_c(cli, folder, tmp_
     np.testing.assert_allclose(list(found.values()), predict(file, folder / "clip.wav").probabilities[0], atol=1e-3)
 
 
+@pytest.mark.parametrize("target", ["portable", "tflite-micro"])
+def test_a_project_from_a_copy_of_esc10_credits_its_data(cli, tmp_path, target):
+    copy = shutil.copy(predictors.SHIPPED_MODELS / "esc10.tflite", tmp_path / "mine.tflite")
+    assert cli("firmware", copy, "--target", target, "--no-self-test", "-o", tmp_path / "p").status == 0
+    readme, sources = (
+        (tmp_path / "p/README.md").read_text(),
+        "".join(map(Path.read_text, tmp_path.glob("p/src/model.*"))),
+    )
+    assert all(part in text for part in ("Piczak", "creativecommons.org/licenses/by") for text in (readme, sources))
+
+
 def test_a_shipped_model_is_found_by_name(cli, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(predictors, "SHIPPED_MODELS", folder)
     assert cli("firmware", "model", "-o", tmp_path / "p", "--no-self-test", "--json").json["classes"] == list(CLASSES)
@@ -283,7 +306,7 @@ model, clip, output = sys.argv[1:]
 firmware(model, output=output, target="tflite-micro")
 firmware(model, output=output, self_test=False)
 emulate(output, clip)
-print([name for name in ("torch", "tensorflow", "librosa") if name in sys.modules])"""
+print(list({"torch", "tensorflow", "librosa", "scipy", "sklearn", "onnxruntime"} & sys.modules.keys()))"""
     arguments = (folder / "model.tflite", folder / "clip.wav", tmp_path / "p")
     assert subprocess.check_output([sys.executable, "-c", script, *arguments], text=True) == "[]\n"
 
