@@ -54,7 +54,8 @@ def convolve_depthwise(job: ConvolutionJob, unit: Unit) -> Code | None:
     name, lines = unit.constant(records, "weights"), []
     staged = tiles >= _LEAST_STAGED_TILES and costs.CACHED_DATA_BYTES < records.nbytes <= costs.work_limit(job)
     if staged:
-        copying = [ENTER, *copy_words("r0", "r1", records.size, REGISTERS[2:]), LEAVE]
+        source, target, *free = REGISTERS
+        copying = [ENTER, *copy_words(source, target, records.size, free), LEAVE]
         lines.append(f"{define(unit, 'stage', ['const uint32_t *records', 'void *to'], copying)}({name}, work);")
         name = "(const uint32_t *)work"
     parameters = ["const void *const *columns", "const uint32_t *records", "void *out", "int32_t offset"]

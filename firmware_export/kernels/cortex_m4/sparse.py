@@ -115,8 +115,9 @@ class SparsePlan:
             ]
         if self.staged_words:
             records.append(np.zeros(_COPIED_WORDS, np.uint32))  # a copy may pass the last record's end
-        copy = [ENTER, f"{Label.COPY}:", *move_words("r0", "r1", *[REGISTERS[3 : 3 + _COPIED_WORDS]] * 2)]
-        copy += [f"subs r2, #{_COPIED_WORDS}", f"bgt {Label.COPY}b", LEAVE]
+        source, target, left = REGISTERS[:3]
+        copy = [ENTER, f"{Label.COPY}:", *move_words(source, target, *[REGISTERS[3 : 3 + _COPIED_WORDS]] * 2)]
+        copy += [f"subs {left}, #{_COPIED_WORDS}", f"bgt {Label.COPY}b", LEAVE]
         parameters = ["const word *x", "const uint32_t *record", "int8_t *out", "int32_t high_offset", "int32_t tiles"]
         unit.include(HELPERS)
         body = render(

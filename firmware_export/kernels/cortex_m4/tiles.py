@@ -174,7 +174,9 @@ def _fetching(shape: MatrixShape, pairs: int, staging: Staging, tiles: int) -> t
 def function(shape: MatrixShape, tiling: Tiling) -> list[str]:
     pairs, staged = tiling.pairs, tiling.staging != "none"
     line_bytes, width = 4 * shape.stride, 1 if shape.rounding else 4
-    lines = [ENTER, f"sub sp, #{_FRAME}", f"strd r2, r3, [sp, #{_OUT}]", *[f"str r1, [sp, #{_NEXT_RECORD}]"] * staged]
+    out, records_end = REGISTERS[2:4]
+    lines = [ENTER, f"sub sp, #{_FRAME}", f"strd {out}, {records_end}, [sp, #{_OUT}]"]
+    lines += [f"str {_WEIGHTS}, [sp, #{_NEXT_RECORD}]"] * staged
     for index, number in enumerate(shape.common):
         lines += [*load_constant(_SPARE, number), f"str {_SPARE}, [sp, #{_COMMON + 4 * index}]"]
     body, row = _stage(shape, pairs, tiling.staging), 0

@@ -182,8 +182,14 @@ class WinogradPlan:
             f"adds {source}, #4",
             f"adds {target}, #{2 * _POINTS * point_bytes}",
         ]
+        given_columns, _, given_offset = REGISTERS[:3]
         column, end, offset = "r2", "r3", "r4"
-        lines = [ENTER, f"mov {offset}, r2", f"mov {column}, r0", *add_constant(end, column, 4 * job.taps)]
+        lines = [
+            ENTER,
+            f"mov {offset}, {given_offset}",
+            f"mov {column}, {given_columns}",
+            *add_constant(end, column, 4 * job.taps),
+        ]
         lines += [*load_constant(small, _OFFSETS[0] * 65537), *load_constant(large, _OFFSETS[-1] * 65537)]
         lines += [
             f"push {{{column}-{offset}}}",
@@ -264,7 +270,13 @@ class WinogradPlan:
         one_filter = counted_loop(self.quads, quad, Label.ROWS, quads_left)
         one_filter += add_constant(out, out, 1 - self.quads * _QUAD * self.job.filters)
         one_filter += add_constant(record, record, 4 * self.record_words)
-        lines = [ENTER, f"sub sp, #{end_slot + 4}", f"strd r2, r3, [sp, #{out_slot}]", f"mov {spare}, sp"]
+        given_out, given_records = REGISTERS[2:4]
+        lines = [
+            ENTER,
+            f"sub sp, #{end_slot + 4}",
+            f"strd {given_out}, {given_records}, [sp, #{out_slot}]",
+            f"mov {spare}, sp",
+        ]
         lines += [f"str {spare}, [sp, #{next_slot}]", f"{Label.BLOCK}:", *point, f"mov {total}, sp"]
         lines += [f"ldr {out}, [sp, #{out_slot}]", f"ldr {record}, [sp, #{records_slot}]"]
         lines += [*counted_loop(self.width, one_filter, Label.FILTERS, filters_left), f"add sp, #{end_slot + 4}", LEAVE]
