@@ -19,6 +19,7 @@ from firmware_export.ir.network import Network, Value
 from firmware_export.ir.network import Port as Port
 from firmware_export.ir.passes import fuse_pools, simplify, stream_dense_layers
 from firmware_export.ir.ports import LoopBack, feed_back, open_input
+from firmware_export.ir.shorter_rings import shorten_rings
 from firmware_export.ir.timetable import Stage, plan_timetable
 from firmware_export.kernels.allowance import Allowance, fit
 from firmware_export.targets import CORES, estimate_for, kernels_for
@@ -125,6 +126,7 @@ def compile_network(
 def _write_layers(network: Network, axes: Sequence[int | None], target: str, allowance: Allowance) -> Caller:
     batches = choose_batches(network, axes, estimate_for(target), allowance)
     timetable, unit = plan_timetable(network, axes, batches), Unit()
+    shorten_rings(timetable)
     unit.include("kernels/float_math.h")
     unit.include("kernels/portable/arithmetic.c")
     layers = write_layers(timetable, kernels_for(target, allowance), unit)

@@ -57,7 +57,8 @@ class Caller:
     ) -> None:
         self.timetable, self.plan, self.unit, self.elsewhere = timetable, plan, unit, elsewhere or {}
         self.layers = list(enumerate(layers))
-        self.histories = [stage.node for stage in timetable.stages if isinstance(stage.node, History)]
+        nodes = (stage.node for stage in timetable.stages)
+        self.histories = [node for node in nodes if isinstance(node, History) and node.past]
         starts = f"((uint32_t *)(void *)(memory + {plan.offsets[RING_STARTS]}))"
         self.ring_starts = {node.output: f"{starts}[{number}]" for number, node in enumerate(self.histories)}
 
@@ -190,9 +191,15 @@ class Caller:
                 window, length = Window(stride=int(length > 1)), value.shape[axis]
         first = f"(int32_t){step} * {window.stride} + {-window.before}"
         ring = f"{self._by_step(value, axis)}, {self.ring_starts.get(timetable.owner(value), 0)}, {depth}, {size}"
-        if window.pads(length, layer.stage.steps) or window.dilation > depth:
-            return f"find_steps({array}, {window.size}, {first}, {window.dilation}, {length}, {ring}, {layer.padding});"
-        return f"find_inner_steps({array}, {window.size}, {first}, {window.dilation}, {ring});"
+        taps, padded, last = window.size, window.pads(length, layer.stage.steps), ""
+        if value in timetable.time_axes and (newest := timetable.ring(value).newest):
+            taps, place = taps - 1, f"{first} + {window.span - 1}"
+            address = self.address(newest, f"(uint32_t)({place} - {timetable.ring(value).past})")
+            address = f"{place} < {length} ? (const void *)({address}) : {layer.padding}" if padded else address
+            last = f"\n({array})[{taps}] = {address};"
+        if padded or window.dilation > depth:
+            return f"find_steps({array}, {taps}, {first}, {window.dilation}, {length}, {ring}, {layer.padding});{last}"
+        return f"find_inner_steps({array}, {taps}, {first}, {window.dilation}, {ring});{last}"
 
     def _accumulate(self, index: int, layer: LayerCode, window: Window) -> str:
         node, streaming, stride = layer.stage.node, layer.stage.streaming, max(window.stride, window.size)

@@ -55,6 +55,7 @@ class Ring:
     lasting: bool = False  # whether a step is read on a later tick than it is written
     lead: int = 0  # how many ticks before a step is due its slot is first written
     past: int = 0  # how many of the steps come from earlier invocations
+    newest: Value | None = None  # where the newest step lies until its reader has run; see shorter_rings.py
 
 
 @dataclass(eq=False, kw_only=True)

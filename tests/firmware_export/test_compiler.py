@@ -291,3 +291,13 @@ def test_a_chain_from_bytes_to_bytes_is_one_table():
     model.output(model.unary("QUANTIZE", root, "int8"), model.binary("MUL", x, model.unary("LOGISTIC", x)))
     network, _ = check(model.to_bytes(), time_axis=None)
     assert operators(network) == ["QUANTIZE", "MUL"]
+
+
+def test_rings_share_the_place_of_their_newest_columns():
+    model = Model(5)
+    x = model.input((1, 30, 4, 48))
+    for stride, dilation in ((1, 1), (1, 2), (2, 1), (1, 1), (1, 1)):
+        x = model.conv(model.conv(x, 96, (1, 1)), "depthwise", stride=(stride, 1), dilation=(dilation, 1))
+    network, _ = check(model.output(model.reduce("MEAN", x, [1, 2])).to_bytes(), time_axis=1)
+    assert sum(layer.startswith("before") for layer in network.layers) > 2
+    assert network.state_bytes < 17 * 4 * 96
