@@ -20,7 +20,7 @@ from firmware_export.ir.network import Port as Port
 from firmware_export.ir.passes import fuse_pools, simplify, stream_dense_layers
 from firmware_export.ir.ports import LoopBack, feed_back, open_input
 from firmware_export.ir.shorter_rings import shorten_rings
-from firmware_export.ir.timetable import Stage, plan_timetable
+from firmware_export.ir.timetable import Stage, Timetable, plan_timetable
 from firmware_export.kernels.allowance import Allowance, fit
 from firmware_export.targets import CORES, estimate_for, kernels_for
 from firmware_export.targets import TARGETS as TARGETS
@@ -89,8 +89,8 @@ def compile_network(
     fuse_pools(network, draft)
     stream_dense_layers(network, draft.time_axes)
 
-    def write(target: str, allowance: Allowance) -> _Written:
-        caller = _write_layers(network, axes, target, allowance)
+    def write(target: str, allowance: Allowance, timetable: Timetable | None = None) -> _Written:
+        caller = _write_layers(timetable or _plan(network, axes, target, allowance), target, allowance)
         counter_bytes = 4 * (len(inputs) + 1)
         state_bytes = caller.plan.size + counter_bytes + -counter_bytes % ALIGNMENT
         return _Written(write_files(caller, prefix, target, inputs, outputs), caller, state_bytes)
@@ -102,7 +102,7 @@ def compile_network(
     files, stages = written.files, written.caller.timetable.stages
     if target in CORES and CORES[target].kernels:  # other compilers and cores, such as a desktop's, get plain C
         condition = CORES[target].can_build(floats=any(tensor.dtype.kind == "f" for tensor in graph.tensors))
-        plain = write("portable", Allowance()).files
+        plain = write("portable", Allowance(), written.caller.timetable).files  # so that layers keep their numbers
         files = {name: f"#if {condition}\n\n{text}\n#else\n\n{plain[name]}\n#endif\n" for name, text in files.items()}
     return CompiledNetwork(
         files=files,
@@ -123,10 +123,14 @@ def compile_network(
     )
 
 
-def _write_layers(network: Network, axes: Sequence[int | None], target: str, allowance: Allowance) -> Caller:
-    batches = choose_batches(network, axes, estimate_for(target), allowance)
-    timetable, unit = plan_timetable(network, axes, batches), Unit()
+def _plan(network: Network, axes: Sequence[int | None], target: str, allowance: Allowance) -> Timetable:
+    timetable = plan_timetable(network, axes, choose_batches(network, axes, estimate_for(target), allowance))
     shorten_rings(timetable)
+    return timetable
+
+
+def _write_layers(timetable: Timetable, target: str, allowance: Allowance) -> Caller:
+    unit = Unit()
     unit.include("kernels/float_math.h")
     unit.include("kernels/portable/arithmetic.c")
     layers = write_layers(timetable, kernels_for(target, allowance), unit)

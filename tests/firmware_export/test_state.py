@@ -287,3 +287,10 @@ def test_other_public_models_stream(public_data, name):
     oracle = {"oracle": run_litert, "reference": with_float_weights(contents)} if name == "dtln_1" else {}
     network, _ = check(contents, cases=40, sanitize=False, **oracle)
     assert not network.unstreamed
+
+
+def test_the_plain_c_beside_a_cores_kernels_computes_their_batches(public_data):
+    contents = (public_data / "streaming/str_ww_ref_model.tflite").read_bytes()
+    network = compile_network(read_graph(contents), target="cortex-m4")
+    inputs = draw_inputs(network.inputs)
+    assert_same(run_network(network, inputs, machine="host", sanitize=True).outputs, run_micro(contents, inputs))
