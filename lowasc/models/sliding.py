@@ -88,7 +88,7 @@ class BranchedNetwork(Classifier):
         self.outputs = nn.ModuleList(nn.Linear(factor * width, classes) for factor in (6, 6, 4))
 
     def forward(self, features: Tensor, *, apart: bool = False) -> Tensor:
-        """`apart` stacks the logits to train: of the two that hear changes, which count half each, then the colour's."""
+        """`apart` stacks the logits to train: of those that hear changes, which count half each, then the colour's."""
         course, patterns, colour = self._shares(features)
         return torch.stack([2 * course, 2 * patterns, colour]) if apart else course + patterns + colour
 

@@ -114,19 +114,4 @@ def _front_end(preset: Preset, features: Features | None, survey: Survey | None,
     clip_seconds = min(clip_seconds, preset.longest_seconds)
     if features is not None:
         return front_end_named(features, clip_seconds=clip_seconds)
-    front_end = front_end_named(preset.features, clip_seconds=clip_seconds)
-    return _at_rate(front_end, survey.sample_rate) if survey and survey.sample_rate else front_end
-
-
-def _at_rate(front_end: FrontEnd, rate: int) -> FrontEnd:
-    """`front_end` for audio of a lower rate, since upsampling would only add empty bands."""
-    if rate >= front_end.sample_rate:
-        return front_end
-    ratio = rate / front_end.sample_rate
-    window, hop = max(4, round(front_end.window_length * ratio)), max(1, round(front_end.hop * ratio))
-    changes: dict[str, Any] = {"sample_rate": rate, "window_length": window, "hop": hop}
-    if front_end.kind == "cqt":
-        return front_end_named("cqt", clip_seconds=front_end.clip_seconds, data_rate=rate)
-    if front_end.top_hz >= rate / 2:
-        changes["high_hz"] = None
-    return front_end.changed(**changes, fft_size=1 << (window - 1).bit_length())
+    return front_end_named(preset.features, clip_seconds=clip_seconds, data_rate=survey.sample_rate if survey else None)
