@@ -1,9 +1,9 @@
 """One epoch of the baseline network beside Keras. Needs the extra `keras`. Writes reports/benchmark_training.md."""
 
+import os
 import time
 from pathlib import Path
 
-import keras
 import numpy as np
 import torch
 from reporting import hardware, markdown_table, write_report
@@ -14,6 +14,9 @@ from lowasc.models import model_named
 from lowasc.training import PRESETS, Schedule
 from lowasc.training.loop import fit_network, new_network
 from lowasc.training.task import Labelled, Task
+
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"  # TensorFlow leaves its fastest kernels off on some processors
+import keras
 
 CLIPS = {1: 640, 10: 96}  # by seconds a clip
 CLASSES = 10
@@ -46,7 +49,9 @@ def compare(seconds: int, clips: int) -> list[str]:
 
     def ours(schedule: Schedule) -> None:
         schedule = schedule.changed({"epochs": 1, "batch_size": BATCH})
-        task = Task(tuple("0123456789"), front_end, Normalisation.fit(features), training, validation, schedule)
+        task = Task(
+            tuple("0123456789"), front_end, Normalisation.fit(features), training, validation, schedule, stage=""
+        )
         fit_network(new_network(model_named("baseline:dropout=0.3"), task), task)
 
     jobs = (
@@ -74,8 +79,9 @@ def main() -> None:
 `python scripts/benchmark_training.py`, on {hardware()}. This processor {bfloat16} bfloat16.
 
 Seconds for one epoch of the baseline network on random features, in batches of {BATCH}: the best of {ROUNDS} after a
-first epoch that is not counted. Keras {keras.__version__} runs `fit` with its default settings. The
-default schedule adds augmentation and Muon to the work.
+first epoch that is not counted. Keras {keras.__version__} runs `fit` with oneDNN's kernels
+(`TF_ENABLE_ONEDNN_OPTS=1`). The default schedule adds augmentation and Muon to the work. lowasc computes the 7x7
+convolutions through a Fourier transform along the bands, and keeps freed memory between steps.
 
 {markdown_table(["Clips", "Keras", "lowasc, the official schedule", "lowasc, the default schedule"], rows)}
 """,

@@ -7,7 +7,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from esc10_runs import CREDIT, ESC10, FOLDS, accuracy_and_log_loss, fold_folder, fold_scores, train_folds
+from esc10_runs import CREDIT, ESC10, FOLDS, accuracy_and_log_loss, fold_folder, fold_scores, train_folds, write_shipped
 from reporting import RUNS, hardware, markdown_table, mean_and_spread, write_report
 
 from lowasc.audit import audit
@@ -48,7 +48,7 @@ def ship() -> None:
     system = RUNS / "esc10" / "student-all"
     if not is_system(system):
         train(ESC10, model="student", all_data=True, output=system)
-    export(system, precision="int8", output=SHIPPED)
+    write_shipped(system, "esc10")
 
 
 def main() -> None:

@@ -8,10 +8,7 @@ from lowasc.training.task import Task
 
 
 def frame_weights(features: np.ndarray, front_end: FrontEnd) -> NDArray[np.float32]:
-    """The amplitude of the strongest band in each frame of (channels, bands, frames), or ones where that is unknown.
-
-    The frames may be those of several windows. The loudest has weight 1.
-    """
+    """The amplitude of each frame's strongest band, beside the loudest frame's. Ones where that is unknown."""
     if front_end.kind not in ("logmel", "cqt"):
         return np.ones(features.shape[-1], np.float32)
     peaks = features[0, : front_end.bands].max(axis=0) / np.float32(front_end.power * front_end.log_scale)
@@ -28,7 +25,8 @@ def example_chances(task: Task) -> NDArray[np.float64]:
                 # Each window's strongest band in each frame stands for it, so that a long clip fits in memory.
                 peaks = np.hstack([train.row(index)[0, : task.front_end.bands].max(axis=0) for index in windows])
                 weights = frame_weights(peaks[None, None], task.front_end).reshape(len(windows), -1).sum(axis=1)
-                chances[windows] = weights / weights.mean()
+                # Quiet windows are drawn too: a network must learn to be unsure of them, or they outvote the event.
+                chances[windows] = (1 + weights / weights.mean()) / 2
     chances /= np.bincount(train.targets)[train.targets] ** schedule.balance
     return chances / chances.mean()
 

@@ -26,6 +26,7 @@ from lowasc.training.optimiser import Optimiser
 from lowasc.training.processor import has_bfloat16, training_device, training_state
 from lowasc.training.pruning import Pruner
 from lowasc.training.quantisation import round_weights, rounded_activations, rounded_weights
+from lowasc.training.tall_kernels import through_spectra
 from lowasc.training.task import Task, sample_indices
 from lowasc.training.watching import watching
 
@@ -56,7 +57,7 @@ def fit_network(network: Classifier, task: Task, *, zeros: int = 0) -> tuple[Epo
     if history:
         note(f"Resuming after epoch {len(history)} of {schedule.epochs}.")
         run.restore(saved)
-    with watching(task) as watcher, training_state(device):
+    with watching(task) as watcher, training_state(device), through_spectra(network):
         watcher.advance(run.progress)
         while run.progress < 1:
             history.append(run.scored(len(history), run.epoch(len(history), watcher.advance)))

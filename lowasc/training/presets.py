@@ -54,6 +54,7 @@ _STUDENT = Schedule(
     time_mask=0,
 )
 _EVENTS = _STUDENT.changed({"joined_share": 0.65})
+_LISTENER = _EVENTS.changed({"crop_seconds": 2.5, "joined_share": 0.8, "band_shift": 0.04})
 _SCENES = Schedule(
     epochs=130,
     learning_rate=0.012,
@@ -110,6 +111,7 @@ PRESETS: Mapping[str, Preset] = {
     ),
     "scenes": Preset("branched", _SCENE_FEATURES, "dcase2021", _SCENES, "int8", (1500, 20_000), longest_seconds=30),
     "words": Preset("sliding", _WORD_FEATURES, "dcase2021", _WORDS, "int8", (2000, 20_000), True, longest_seconds=4),
+    "listener": Preset("sliding", "board", "dcase2021", _LISTENER, "int8", (1500, 12_000), longest_seconds=10),
     "ding-15": Preset("gmm", "cqt"),
     **{name: Preset(name, rules="none") for name in ("cnn8", "svm", "bls")},
     **{name: Preset(name, _DSM_FEATURES, "none") for name in MODELS if name.startswith(("fcnn", "dsm"))},

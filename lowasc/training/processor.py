@@ -1,5 +1,7 @@
 """Which processor trains, and how it is set up."""
 
+import ctypes
+import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +10,13 @@ import torch
 from torch.nn import functional
 
 from lowasc.progress import note
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # malloc.h
+_USUAL_MALLOC = {
+    _M_TRIM_THRESHOLD: 2**26,
+    _M_MMAP_THRESHOLD: 2**25,
+    _M_MMAP_MAX: 65536,
+}  # where glibc's own tuning ends
 
 
 def training_device() -> torch.device:
@@ -40,7 +49,24 @@ def training_state(device: torch.device) -> Iterator[None]:
     """
     torch.set_flush_denormal(True)
     try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), _keeping_freed_memory():
             yield
     finally:
         torch.set_flush_denormal(False)
+
+
+@contextmanager
+def _keeping_freed_memory() -> Iterator[None]:
+    """glibc hands each large feature map back to the kernel, and the next step faults its pages in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:
+        for option, value in _USUAL_MALLOC.items():
+            libc.mallopt(option, value)
+        libc.malloc_trim(0)

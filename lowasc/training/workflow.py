@@ -109,6 +109,8 @@ def train(
         inputs = [dataset.source, subset, background, unlabelled, start_from, *(settings or {}).values()]
         inputs += teacher if isinstance(teacher, list | tuple) else [teacher]
         check_output_folder(Path(output), kind="system", inputs=inputs)
+    if tensorboard is not None:
+        Path(tensorboard).mkdir(parents=True, exist_ok=True)
     split = split_dataset(dataset, fold=fold, all_data=all_data, subset=subset, validation_fraction=validation_fraction)
     split = split if device is None else of_device(split, device, dataset)
     note(understood(dataset, split))
