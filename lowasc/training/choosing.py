@@ -11,10 +11,14 @@ from lowasc.combine import softmax
 from lowasc.data import Split
 from lowasc.errors import CheckError
 from lowasc.metrics import clip_log_losses
+from lowasc.models import ModelSpec
+from lowasc.models.catalogue import OWN
+from lowasc.options import split_options
 from lowasc.progress import note
 from lowasc.training.fitting import fit, validation_logits
 from lowasc.training.loop import steps_an_epoch
-from lowasc.training.planning import Plan
+from lowasc.training.planning import Plan, resolve_model
+from lowasc.training.presets import PRESETS
 from lowasc.training.survey import Survey, spread_over
 from lowasc.training.task import Task
 
@@ -38,6 +42,16 @@ def likely_presets(survey: Survey) -> list[str]:
     if swing > _LIVELY_DB:
         return lively
     return ["scenes", *lively] if swing**2 < _STEADY_DB * _LIVELY_DB and len(lively) == 1 else [*lively, "scenes"]
+
+
+def recipe_for(model: str | ModelSpec, survey: Survey) -> str | None:
+    """The preset whose front end and settings a named network borrows, if it has none of its own."""
+    if isinstance(model, str) and split_options(model)[0].lower() in PRESETS:
+        return None
+    kind = resolve_model(model)[1].kind
+    if kind == "branched":
+        return "scenes"
+    return likely_presets(survey)[0] if kind in (OWN, "bcresnet", "tfsepnet", "sliding") else None
 
 
 def choose_plan(

@@ -24,10 +24,10 @@ from lowasc.system import System
 from lowasc.system_format import Part
 from lowasc.training.budget import FirmwareLimits
 from lowasc.training.checkpoint import keeping_finished_stages
-from lowasc.training.choosing import choose_plan, likely_presets
+from lowasc.training.choosing import choose_plan, recipe_for
 from lowasc.training.fitting import FITTERS, calibrated_system, fit
 from lowasc.training.loop import fit_network
-from lowasc.training.planning import Plan, plan_training, resolve_model
+from lowasc.training.planning import Plan, plan_training
 from lowasc.training.results import TrainingResult
 from lowasc.training.stages import fit_in_stages
 from lowasc.training.survey import Features, Survey, spread_over
@@ -36,7 +36,6 @@ from lowasc.training.teaching import Teacher, open_teachers
 from lowasc.training.transfer import Origin, open_origin
 from lowasc.training.yardsticks import linear_score, score_through_microphones
 
-_BORROWERS = (OWN, "bcresnet", "tfsepnet", "sliding")  # kinds that take the front end and settings that suit the data
 _TRAINING_SHARE = 0.92  # of a time limit; scoring and saving have the rest
 _COLOURED_CLIPS = 2000  # scored through simulated microphones, at most
 
@@ -145,9 +144,7 @@ def train(
         note(f"Chose {plan.as_options()}")
     else:
         assert isinstance(named, str | ModelSpec)
-        preset, spec = resolve_model(named)
-        borrows = spec.kind in _BORROWERS and preset.model == spec.kind
-        plan = plan_of(named, recipe=likely_presets(survey)[0] if borrows else None)
+        plan = plan_of(named, recipe_for(named, survey))
     if origin and (_identity(plan.model), plan.front_end) != (_identity(origin.model), origin.front_end):
         raise InputError("the system to start from has another model or front end; leave out --model and --features")
     if teacher is not None:

@@ -61,6 +61,11 @@ def test_the_clips_length_and_liveliness_choose_the_preset(tmp_path, sound, pres
     assert choosing.likely_presets(survey_of(data))[0] == preset
 
 
+def test_a_bare_network_borrows_a_recipe_and_a_preset_keeps_its_own(words):
+    recipes = [choosing.recipe_for(model, survey_of(words)) for model in ("sliding:width=4", "Listener", "cnn3")]
+    assert recipes == ["words", None, None]
+
+
 @pytest.mark.parametrize(("gain", "chosen"), [(0.01, "words"), (0.5, "events")])
 def test_a_trial_overrules_the_first_choice_only_clearly(words, monkeypatch, gain, chosen):
     def trial(plan, *_):
