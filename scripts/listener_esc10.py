@@ -6,8 +6,8 @@ With --ship, also train on every clip and write the shipped `esc10-16k`.
 from argparse import ArgumentParser
 from typing import Any
 
-from default_runs import per_cent, scored_run
-from esc10_runs import CREDIT, ESC10, FOLDS, write_shipped
+from default_runs import numbers, per_cent, scored_run
+from esc10_runs import CREDIT, ESC10, write_shipped
 from reporting import RUNS, hardware, markdown_table, write_report
 
 from lowasc.data import load_dataset
@@ -20,24 +20,26 @@ OPTIONS: dict[str, Any] = {"model": "listener", "validation_fraction": 0.05}  # 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--ship", action="store_true")
-    dataset = load_dataset(ESC10)
-    if parser.parse_args().ship:
+    parser.add_argument("--folds", type=numbers, default="1,2,3,4,5")
+    given, dataset = parser.parse_args(), load_dataset(ESC10)
+    if given.ship:
         if not is_system(system := RUNS / "esc10" / "listener-all"):
             train(dataset, all_data=True, output=system, **OPTIONS)
         write_shipped(system, "esc10-16k")
-    runs = [scored_run(f"esc10/listener-fold{fold}", dataset, fold=fold, **OPTIONS) for fold in FOLDS]
+    runs = [scored_run(f"esc10/listener-fold{fold}", dataset, fold=fold, **OPTIONS) for fold in given.folds]
     row = [*(per_cent([run], "int8_accuracy") for run in runs), f"**{per_cent(runs, 'int8_accuracy')}**"]
     write_report(
         "listener_esc10",
         f"""
 # The 16 kHz model on ESC-10
 
-`python scripts/listener_esc10.py`, on {hardware()}. {CREDIT}
+`python scripts/listener_esc10.py --folds {",".join(map(str, given.folds))}`, on {hardware()}.
+{CREDIT}
 
 The preset `listener`: `sliding` on the `board` front end, with the augmentation of `events`. Accuracy in per cent of the
-int8 file, with seed 0, on the fold that it never saw. The target is 93 %, and one standard error is about 1.5 points.
+int8 file, with seed 0, on the fold that it never saw. The target is 93 %, and one standard error is about 3 points on a fold.
 
-{markdown_table([*(f"Fold {fold}" for fold in FOLDS), "Mean"], [row])}
+{markdown_table([*(f"Fold {fold}" for fold in given.folds), "Mean"], [row])}
 
 Its weights take {runs[0]["size_bytes"]:,} B, and a clip of 5 s {runs[0]["macs"]:,} MACs. The shipped `esc10-16k` is the same
 preset trained on all 400 clips, so it has no test score of its own.

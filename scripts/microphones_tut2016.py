@@ -11,7 +11,7 @@ from tut_runs import MICROPHONE_CREDIT, TUT_CREDIT, TUT_FEATURES, microphone_fil
 
 from lowasc.features import front_end_named
 
-EPOCHS = 30
+EPOCHS = 20
 RESPONSES = RUNS / "tut2016" / "responses"
 NOTHING = {"crop_seconds": 3, "favour_loud": False, "uncropped_share": 0, "joined_share": 0}
 NOTHING |= {"mixstyle": 0, "microphone_share": 0}

@@ -40,9 +40,9 @@ def main() -> None:
     recalls = ", ".join(
         f"{label} ({100 * sum(run['recall'][label] for run in seeds.values()) / len(seeds):.0f} %)" for label in worst
     )
-    development = f"## Development folds\n\nSeed 0.\n\n{table('Fold', folds, 'the other 44 microphones')}\n\n" * bool(
-        folds
-    )
+    development = ""
+    if folds:
+        development = f"## Development folds\n\nSeed 0.\n\n{table('Fold', folds, 'the other 44 microphones')}\n\n"
     arguments = f"--seeds {','.join(map(str, seeds))} --folds {','.join(map(str, folds)) or repr('')}"
     write_report(
         "scenes_tut2016",

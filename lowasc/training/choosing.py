@@ -26,6 +26,7 @@ _SHORT_SECONDS = 2.0
 _STEADY_DB, _LIVELY_DB = 12.0, 35.0  # of `Survey.swing_db`; between them, a trial decides
 _TRIAL_STEPS = (100, 400)  # at least, at most
 _TRIAL_SHARE = 0.1  # of the training's steps, and of any time limit, for each trial
+_LEAST_TRIAL_SECONDS = 10
 _TRIAL_CLIPS = (2000, 600)  # to train and to validate on
 _STANDARD_ERRORS = 2  # by which a trial must beat the first choice, since it is short and validation is small
 
@@ -69,9 +70,9 @@ def choose_plan(
     first = plans[0]
     examples = survey.examples(first.front_end.clip_seconds)
     steps = round(_TRIAL_SHARE * first.schedule.epochs * steps_an_epoch(examples, first.schedule.batch_size))
-    if len(plans) == 1 or steps < _TRIAL_STEPS[0]:
-        return first
     seconds = None if deadline is None else _TRIAL_SHARE * (deadline - time.monotonic())
+    if len(plans) == 1 or steps < _TRIAL_STEPS[0] or (seconds is not None and seconds < _LEAST_TRIAL_SECONDS):
+        return first
     train, validation = spread_over(split.train, _TRIAL_CLIPS[0]), spread_over(split.validation, _TRIAL_CLIPS[1])
     sample = Split(tuple(train), tuple(validation), ())
     losses = [_trial(plan, sample, classes, survey, min(steps, _TRIAL_STEPS[1]), seconds) for plan in plans]

@@ -66,6 +66,8 @@ def fit_network(network: Classifier, task: Task, *, zeros: int = 0) -> tuple[Epo
                 best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
             if checkpoint.due():
                 checkpoint.save(history, run.state | {"best": best})
+    if task.stage and task.deadline is not None and len(history) < schedule.epochs:
+        note(f"note: the time limit left about {len(history)} of {schedule.epochs} epochs")
     checkpoint.finish(history, run.state | {"best": best})
     if best:
         network.load_state_dict(best)
