@@ -27,7 +27,7 @@ VOICES = (
 ACCENTS = ("en-gb", "en-us", "en-gb-scotland", "en-gb-x-rp", "en-029")
 RATE = 16_000
 SCARCE = (25, 25, 25, 4, 4, 4, 4, 4, 4, 4)  # clips of each class
-SCARCE_EPOCHS = 400
+SCARCE_EPOCHS = 200
 
 
 def dataset_of(clips: list[Clip], folder: Path) -> Dataset:
@@ -36,9 +36,12 @@ def dataset_of(clips: list[Clip], folder: Path) -> Dataset:
 
 def spoken_digits(folder: Path) -> Dataset:
     """Two speakers to a fold, in the order of their names."""
-    files = [(file, *file.name.split("_")[:2]) for file in sorted(folder.glob("*.wav"))]
-    speakers = sorted({speaker for *_, speaker in files})
-    clips = [Clip(file.name, file, digit, who, fold=1 + speakers.index(who) // 2) for file, digit, who in files]
+    files = {file: file.name.split("_") for file in sorted(folder.glob("*.wav"))}
+    speakers = sorted({speaker for _, speaker, _ in files.values()})
+    clips = [
+        Clip(file.name, file, digit, speaker, fold=1 + speakers.index(speaker) // 2)
+        for file, (digit, speaker, _) in files.items()
+    ]
     return dataset_of(clips, folder)
 
 
@@ -92,12 +95,13 @@ def main() -> None:
     parser.add_argument("digits", type=Path, help="recordings/ of github.com/Jakobovski/free-spoken-digit-dataset")
     parser.add_argument("--seeds", type=numbers, default="0,1,2")
     parser.add_argument("--word-folds", type=numbers, default="1,2,3", help="of the synthetic words")
+    parser.add_argument("--sound-folds", type=numbers, default="1,2,3,4,5", help="of ESC-10")
     given = parser.parse_args()
     esc10 = load_dataset(ESC10)
     sets = {
         "Spoken digits, unseen speakers": ("digits", spoken_digits(given.digits), (1, 2, 3)),
         "Synthetic words, unseen voices": ("words", synthetic_words(), given.word_folds),
-        "ESC-10": ("esc10", esc10, (1, 2, 3, 4, 5)),
+        "ESC-10": ("esc10", esc10, given.sound_folds),
     }
     rows = [
         row(
@@ -121,7 +125,8 @@ def main() -> None:
         "Linear model, %",
         "Minutes a run",
     ]
-    arguments = f"--seeds {','.join(map(str, given.seeds))} --word-folds {','.join(map(str, given.word_folds))}"
+    lists = {"seeds": given.seeds, "word-folds": given.word_folds, "sound-folds": given.sound_folds}
+    arguments = " ".join(f"--{name} {','.join(map(str, values))}" for name, values in lists.items())
     write_report(
         "default_elsewhere",
         f"""
@@ -137,8 +142,9 @@ columns are what `train` printed. Minutes are processor time.
 
 The digits are real speech at 8 kHz from six speakers, two to a fold. Three recipes for words were tried on their first
 fold, and the first was kept. The words are twelve near rhymes that espeak-ng spoke in fifteen voices, with noise added;
-nothing was tuned on them. The recipe for events is [the student's](student_esc10.md), which was chosen on ESC-10, where
-the target is 95 %.
+no recipe was tuned on them. On their first fold and the digits' second, a trial judged on one or two voices once chose
+`scenes`, which scored two points less; that is why trials now need four validation groups.
+The recipe for events is [the student's](student_esc10.md), which was chosen on ESC-10, where the target is 95 %.
 
 ## Scarce classes
 

@@ -1,6 +1,6 @@
 """The 16 kHz model for small cores, on ESC-10's folds. Writes reports/listener_esc10.md.
 
-With --ship, also train on every clip and write the shipped `esc10-16k`.
+With --ship, also write the network that is tested on fold 1 as the shipped `esc10-16k`.
 """
 
 from argparse import ArgumentParser
@@ -11,8 +11,6 @@ from esc10_runs import CREDIT, ESC10, write_shipped
 from reporting import RUNS, hardware, markdown_table, write_report
 
 from lowasc.data import load_dataset
-from lowasc.system_format import is_system
-from lowasc.training import train
 
 OPTIONS: dict[str, Any] = {"model": "listener", "validation_fraction": 0.05}  # validation only sets the temperature
 
@@ -22,11 +20,9 @@ def main() -> None:
     parser.add_argument("--ship", action="store_true")
     parser.add_argument("--folds", type=numbers, default="1,2,3,4,5")
     given, dataset = parser.parse_args(), load_dataset(ESC10)
-    if given.ship:
-        if not is_system(system := RUNS / "esc10" / "listener-all"):
-            train(dataset, all_data=True, output=system, **OPTIONS)
-        write_shipped(system, "esc10-16k")
     runs = [scored_run(f"esc10/listener-fold{fold}", dataset, fold=fold, **OPTIONS) for fold in given.folds]
+    if given.ship:
+        write_shipped(RUNS / "esc10" / "listener-fold1", "esc10-16k")
     row = [*(per_cent([run], "int8_accuracy") for run in runs), f"**{per_cent(runs, 'int8_accuracy')}**"]
     write_report(
         "listener_esc10",
@@ -36,13 +32,14 @@ def main() -> None:
 `python scripts/listener_esc10.py --folds {",".join(map(str, given.folds))}`, on {hardware()}.
 {CREDIT}
 
-The preset `listener`: `sliding` on the `board` front end, with the augmentation of `events`. Accuracy in per cent of the
-int8 file, with seed 0, on the fold that it never saw. The target is 93 %, and one standard error is about 3 points on a fold.
+The preset `listener`: `sliding` on the `board` front end, with the augmentation of `events`.
+Accuracy in per cent of the int8 file, with seed 0, on the fold that it never saw.
+The target is 93 %, and one standard error is about 3 points on a fold.
 
 {markdown_table([*(f"Fold {fold}" for fold in given.folds), "Mean"], [row])}
 
-Its weights take {runs[0]["size_bytes"]:,} B, and a clip of 5 s {runs[0]["macs"]:,} MACs. The shipped `esc10-16k` is the same
-preset trained on all 400 clips, so it has no test score of its own.
+Its weights take {runs[0]["size_bytes"]:,} B, and a clip of 5 s {runs[0]["macs"]:,} MACs.
+The shipped `esc10-16k` is the network of fold 1, which learnt from the other four.
 """,
     )
 

@@ -55,7 +55,8 @@ github.com/luke-who/adl-cw. {MICROPHONE_CREDIT}
 
 `train` was told only how the features were made, and had no outside data. It chose
 `{first["options"]}`.
-A run takes {first["minutes"]:.1f} minutes of processor time, and the network {first["size_bytes"]:,} B of the 131,072 allowed.
+A run takes {first["minutes"]:.1f} minutes of processor time, and
+the network {first["size_bytes"]:,} B of the 131,072 allowed.
 
 ## Evaluation part
 

@@ -27,6 +27,7 @@ _STEADY_DB, _LIVELY_DB = 12.0, 35.0  # of `Survey.swing_db`; between them, a tri
 _TRIAL_STEPS = (100, 400)  # at least, at most
 _TRIAL_SHARE = 0.1  # of the training's steps, and of any time limit, for each trial
 _LEAST_TRIAL_SECONDS = 10
+_LEAST_GROUPS = 4  # among the validation clips; fewer cannot tell a better preset from a lucky one
 _TRIAL_CLIPS = (2000, 600)  # to train and to validate on
 _STANDARD_ERRORS = 2  # by which a trial must beat the first choice, since it is short and validation is small
 
@@ -71,14 +72,17 @@ def choose_plan(
     examples = survey.examples(first.front_end.clip_seconds)
     steps = round(_TRIAL_SHARE * first.schedule.epochs * steps_an_epoch(examples, first.schedule.batch_size))
     seconds = None if deadline is None else _TRIAL_SHARE * (deadline - time.monotonic())
-    if len(plans) == 1 or steps < _TRIAL_STEPS[0] or (seconds is not None and seconds < _LEAST_TRIAL_SECONDS):
-        return first
     train, validation = spread_over(split.train, _TRIAL_CLIPS[0]), spread_over(split.validation, _TRIAL_CLIPS[1])
+    names, groups = np.unique([clip.group or clip.name for clip in validation], return_inverse=True)
+    hurried = steps < _TRIAL_STEPS[0] or (seconds is not None and seconds < _LEAST_TRIAL_SECONDS)
+    if len(plans) == 1 or hurried or len(names) < _LEAST_GROUPS:
+        return first
     sample = Split(tuple(train), tuple(validation), ())
     losses = [_trial(plan, sample, classes, survey, min(steps, _TRIAL_STEPS[1]), seconds) for plan in plans]
     best = int(np.argmin([loss.mean() for loss in losses]))
-    gains = losses[0] - losses[best]
-    return plans[best] if gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5 else first
+    # One speaker's or place's clips rise and fall together, so groups are what is counted.
+    gains = np.bincount(groups, losses[0] - losses[best]) / np.bincount(groups)
+    return plans[best] if gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5 else first
 
 
 def _trial(

@@ -66,20 +66,22 @@ def test_a_bare_network_borrows_a_recipe_and_a_preset_keeps_its_own(words):
     assert recipes == ["words", None, None]
 
 
-@pytest.mark.parametrize(("gain", "chosen"), [(0.01, "words"), (0.5, "events")])
-def test_a_trial_overrules_the_first_choice_only_clearly(words, monkeypatch, gain, chosen):
+@pytest.mark.parametrize(("gain", "groups", "chosen"), [(0.01, 50, "words"), (0.5, 50, "events"), (0.5, 2, "words")])
+def test_a_trial_overrules_the_first_choice_only_clearly(words, monkeypatch, gain, groups, chosen):
     def trial(plan, *_):
         return 1 + np.random.default_rng(len(plan.name)).normal(0, 0.2, 50) - gain * (plan.name == "events")
 
     monkeypatch.setattr(choosing, "_trial", trial)
     monkeypatch.setattr(choosing, "likely_presets", lambda _: ["words", "events"])
     survey, split = survey_of(words), split_dataset(load_dataset(words))
+    split = replace(split, validation=tuple(Clip(str(n), Path(), group=str(n % groups)) for n in range(50)))
     plan = choosing.choose_plan(lambda name: plan_training(name, classes=2, survey=survey), survey, split, (), None)
     assert plan.name == chosen
 
 
 def test_the_printed_options_repeat_the_choice(cli, words, tmp_path, monkeypatch):
     monkeypatch.setattr(choosing, "_TRIAL_STEPS", (0, 1))
+    monkeypatch.setattr(choosing, "_LEAST_GROUPS", 2)
     first = cli("train", words, "--epochs", 3, "-o", tmp_path / "a")
     assert "A short trial of" in first.stderr
     assert all(words in first.stdout for words in ("a linear model", "through simulated microphones"))
