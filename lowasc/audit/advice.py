@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from lowasc.audit.counting import WIDTHS, Models, count
+from lowasc.audit.inventory import ExportPrecision
 from lowasc.audit.verdict import LayerCost, Verdict
-from lowasc.options import Precision
 from lowasc.rules import Rules
 
 
-def advise(verdict: Verdict, models: Models, rules: Rules, precision: Precision | None) -> Iterator[str]:
+def advise(verdict: Verdict, models: Models, rules: Rules, precision: ExportPrecision | None) -> Iterator[str]:
     """Sentences for each limit that is broken or could not be checked."""
     if rules.judges_each_model and len(models) > 1:
         for model in models:
@@ -39,7 +39,8 @@ def advise(verdict: Verdict, models: Models, rules: Rules, precision: Precision 
 
 def _precisions(models: Models, rules: Rules, broken: set[str]) -> Iterator[str]:
     fitting = []
-    for precision in list(WIDTHS)[-1:] if rules.int8_only else WIDTHS:
+    safe = [precision for precision in WIDTHS if precision != "int4"]  # which few models bear untuned
+    for precision in safe[-1:] if rules.int8_only else safe:
         checks = [check for check in count(models, rules, precision).checks if check.name != "MACs"]
         figures = [f"{check.name} {check.value:,} B" for check in checks if check.name in broken and check.unit]
         described = f"{precision} ({', '.join(figures)})" if figures else precision

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lowasc.audit.inventory import Inventory, Layer, Official, Weights, largest, total
+from lowasc.audit.inventory import ExportPrecision, Inventory, Layer, Official, Weights, largest, total
 from lowasc.audit.verdict import Check, LayerCost, Verdict
-from lowasc.options import Precision
 from lowasc.rules import Rules
 
 Models = Sequence[tuple[str, Inventory]]
@@ -19,15 +18,16 @@ class Widths(NamedTuple):
 
 
 # Float16 weights are widened as they are used, so the activations stay float32.
-WIDTHS: dict[Precision, Widths] = {
+WIDTHS: dict[ExportPrecision, Widths] = {
     "float32": Widths(32, 32, 4),
     "float16": Widths(16, 16, 4),
     "int16x8": Widths(8, 64, 2),
     "int8": Widths(8, 32, 1),
+    "int4": Widths(4, 32, 1),
 }
 
 
-def count(models: Models, rules: Rules, precision: Precision | None) -> Verdict:
+def count(models: Models, rules: Rules, precision: ExportPrecision | None) -> Verdict:
     """The figures and checks of a verdict, without its advice and notes."""
     costs = [[_cost(name, layer, rules, precision) for layer in inventory.layers] for name, inventory in models]
     join = largest if rules.judges_each_model else total
@@ -68,9 +68,9 @@ def count(models: Models, rules: Rules, precision: Precision | None) -> Verdict:
     )
 
 
-def _cost(model: str, layer: Layer, rules: Rules, precision: Precision | None) -> LayerCost:
+def _cost(model: str, layer: Layer, rules: Rules, precision: ExportPrecision | None) -> LayerCost:
     precision = precision or layer.precision
-    if layer.stays_float and precision in ("int8", "int16x8"):
+    if layer.stays_float and precision and precision.startswith("int"):
         precision = "float32"
     free = {"front end", *{0: ("norm", "statistic"), 2: ("statistic",), 4: ()}[rules.batch_norm_values]}
     counted = [tensor for tensor in layer.weights if tensor.role not in free]
@@ -97,7 +97,7 @@ def stored_bytes(weights: Sequence[Weights], *, skip_zeros: bool) -> int:
     return sum(-(-(tensor.nonzero if skip_zeros else tensor.count) * tensor.bits // 8) for tensor in weights)
 
 
-def _converted(layer: Layer, precision: Precision) -> Sequence[Weights]:
+def _converted(layer: Layer, precision: ExportPrecision) -> Sequence[Weights]:
     """The tensors that an export would store."""
     kernel_bits, bias_bits, activation_bytes = WIDTHS[precision]
     if precision.startswith("float"):
@@ -110,13 +110,13 @@ def _converted(layer: Layer, precision: Precision) -> Sequence[Weights]:
     return kernels + [Weights("vector", count, count, f"int{bits}", bits) for count, bits in vectors if count > 0]
 
 
-def _ram(inventory: Inventory, precision: Precision | None) -> int | None:
+def _ram(inventory: Inventory, precision: ExportPrecision | None) -> int | None:
     if precision and inventory.peak_values is not None:
         return inventory.peak_values * WIDTHS[precision].activation_bytes
     return inventory.peak_bytes
 
 
-def _official(models: Models, rules: Rules, precision: Precision | None) -> Official | None:
+def _official(models: Models, rules: Rules, precision: ExportPrecision | None) -> Official | None:
     year = rules.name.partition(" ")[0]
     if not all(year in inventory.official for _, inventory in models):
         return None

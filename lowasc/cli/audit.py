@@ -3,13 +3,12 @@
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from lowasc.cli.printing import JsonFlag, print_json, print_table
 from lowasc.errors import InputError
-from lowasc.options import Precision
 
 if TYPE_CHECKING:
     from lowasc.audit import Verdict
@@ -31,8 +30,7 @@ def audit(
     max_flash: Annotated[int | None, typer.Option(help="Your own limit on flash, in bytes.")] = None,
     max_ram: Annotated[int | None, typer.Option(help="Your own limit on peak RAM, in bytes.")] = None,
     precision: Annotated[
-        Precision | None,
-        typer.Option(help="Count as if exported in this precision."),
+        str | None, typer.Option(help="Count as if exported in float32, float16, int8, int16x8 or int4.")
     ] = None,
     input_shape: Annotated[
         str | None, typer.Option(help="For a model with free axes: its input with the batch, such as 1,40,500,1.")
@@ -49,9 +47,8 @@ def audit(
     limits = rules_with_limits(
         rules, limit_bytes=max_bytes, limit_macs=max_macs, limit_flash_bytes=max_flash, limit_ram_bytes=max_ram
     )
-    verdict = audit(
-        *models, rules=limits, precision=precision, input_shape=read_shape(input_shape), streaming=streaming
-    )
+    chosen: Any = precision and precision.lower()  # the library names a wrong one
+    verdict = audit(*models, rules=limits, precision=chosen, input_shape=read_shape(input_shape), streaming=streaming)
     if json:
         print_json(verdict.as_json())
     else:

@@ -31,7 +31,7 @@ def export(
     source: Annotated[Path, typer.Argument(help="A system, or an ONNX, Keras or .pt2 model.")],
     output: OutputFile,
     precision: Annotated[
-        str | None, typer.Option(help="float32, float16, int8 or int16x8. Default: a system's own, or else float16.")
+        str | None, typer.Option(help="float32, float16, int8, int16x8 or int4. Default: a system's, else float16.")
     ] = None,
     calibration: Annotated[
         Path | None, typer.Option(help="A data set, or a .npy file of inputs. Outside models need it for integers.")

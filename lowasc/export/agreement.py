@@ -22,7 +22,7 @@ class Limits(NamedTuple):
 LIMITS = {
     "float32": Limits(1e-3, 1e-3, 0.01, 0.01),
     "float16": Limits(0.05, 0.01, 0.05, 0.01),
-    **dict.fromkeys(("int8", "int16x8"), Limits(0.3, 0.08, 0.2, 0.1)),
+    **dict.fromkeys(("int8", "int16x8", "int4"), Limits(0.3, 0.08, 0.2, 0.1)),
 }
 _HARMLESS_LOGIT_ERROR = 0.1  # nats; a barely trained model's logits are so small that rounding can rival them
 _CLEAR_LEAD = 0.1  # of the likeliest class over the next

@@ -5,18 +5,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from firmware_export.graph import read_graph
 from firmware_export.metadata import ENTRY_NAME, OutputKind
 from firmware_export.model_files import is_tflite
+from lowasc.audit.inventory import ExportPrecision
 from lowasc.conversion.draft import is_export
 from lowasc.conversion.roles import INTEGER, WEIGHTED
 from lowasc.conversion.tidy import drop_final_softmax, tidy
 from lowasc.errors import InputError
-from lowasc.export.agreement import Agreement, measure
+from lowasc.export.agreement import LIMITS, Agreement, measure
 from lowasc.export.judging import check_float32, run_file
 from lowasc.export.rounding import INTEGER_PRECISIONS, in_precision
 from lowasc.export.source import Source
@@ -24,7 +25,6 @@ from lowasc.inference.hearing import HeldOutScore
 from lowasc.inference.options import DataOptions
 from lowasc.inference.outside import output_kind
 from lowasc.io.outputs import check_output_file, output_file
-from lowasc.options import Precision
 
 if TYPE_CHECKING:
     from torch import nn
@@ -37,7 +37,7 @@ _HDF5_MARK = b"\x89HDF\r\n\x1a\n"
 @dataclass(frozen=True, repr=False)
 class ExportResult:
     path: Path
-    precision: Precision
+    precision: ExportPrecision
     file_bytes: int
     inputs: dict[str, list[int]]  # each one's shape, by name
     operators: dict[str, int]  # how many of each kind
@@ -60,7 +60,7 @@ def export(
     source: "str | Path | System | nn.Module",
     *,
     output: str | Path,
-    precision: Precision | None = None,
+    precision: ExportPrecision | None = None,
     calibration: str | Path | None = None,
     input_shape: Sequence[int] | None = None,
     features: str | None = None,
@@ -96,11 +96,9 @@ def export(
     check_output_file(Path(output), ours=is_export, inputs=[source, *options.files])
     is_path = isinstance(source, str | Path)
     if Path(source).is_dir() if isinstance(source, str | Path) else hasattr(source, "front_ends"):
-        from lowasc.export.from_system import system_source
-
         system, name = _open_system(source)  # type: ignore[arg-type]
         precision = precision or system.precision
-        opened = system_source(system, name=name, precision=precision, options=options)
+        opened = _system_source(system, name, precision, options)
     else:
         precision = precision or "float16"
         _check_calibration(str(source) if is_path else type(source).__name__, precision, given=calibration is not None)
@@ -109,24 +107,22 @@ def export(
 
 
 def system_file(
-    source: "str | Path | System", *, precision: Precision | None = None, float16: bool = True
+    source: "str | Path | System", *, precision: ExportPrecision | None = None, float16: bool = True
 ) -> tuple[bytes, ExportResult]:
     """A system's checked .tflite file for a device, which is not written.
 
     By default it is int8, or floating point where no member has an integer form: float32 unless `float16` may be used.
     """
-    from lowasc.export.from_system import system_source
-
     check_precision(precision)
     system, name = _open_system(source)
     if precision is None and any("int8" in member.classifier.precisions for member in system.members):
         precision = "int8"
     precision = precision or (system.precision if float16 else "float32")
-    opened = system_source(system, name=name, precision=precision, options=DataOptions())
+    opened = _system_source(system, name, precision, DataOptions())
     return convert(opened, precision=precision, output=Path())
 
 
-def convert(source: Source, *, precision: Precision, output: Path) -> tuple[bytes, ExportResult]:
+def convert(source: Source, *, precision: ExportPrecision, output: Path) -> tuple[bytes, ExportResult]:
     """The checked contents of the file, which is not yet written."""
     _check_calibration(source.name, precision, given=source.calibration is not None)
     source.draft.changed()
@@ -168,11 +164,11 @@ def write(content: bytes, result: ExportResult) -> ExportResult:
 
 
 def check_precision(precision: str | None) -> None:
-    if precision not in (None, *get_args(Precision)):
-        raise InputError(f"no precision is called {precision!r}; choose from {', '.join(get_args(Precision))}")
+    if precision not in (None, *LIMITS):
+        raise InputError(f"no precision is called {precision!r}; choose from {', '.join(LIMITS)}")
 
 
-def _check_calibration(name: str, precision: Precision, *, given: bool) -> None:
+def _check_calibration(name: str, precision: ExportPrecision, *, given: bool) -> None:
     if precision in INTEGER_PRECISIONS and not given:
         raise InputError(
             f"{name}: {precision} needs typical inputs, from which to learn the ranges of the activations; give a data "
@@ -221,6 +217,12 @@ def _open_system(source: "str | Path | System") -> tuple["System", str]:
     from lowasc.system import System
 
     return (source, "the system") if isinstance(source, System) else (System.load(source), str(source))
+
+
+def _system_source(system: "System", name: str, precision: ExportPrecision, options: DataOptions) -> Source:
+    from lowasc.export.from_system import system_source
+
+    return system_source(system, name=name, precision="int8" if precision == "int4" else precision, options=options)
 
 
 def _open_outside_model(model: object, options: DataOptions, input_shape: tuple[int, ...] | None) -> Source:

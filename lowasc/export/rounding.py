@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_export.metadata import OutputKind
+from lowasc.audit.inventory import ExportPrecision
 from lowasc.conversion.draft import Draft, Operator
 from lowasc.conversion.roles import INTEGER
 from lowasc.errors import InputError, listed
@@ -19,9 +20,8 @@ from lowasc.export.integers.ranges import Ranges, joined, measure_extremes, reca
 from lowasc.export.judging import EXTREMES, Yardstick, extreme_inputs, typical_inputs
 from lowasc.export.quiet import converting
 from lowasc.export.source import Source
-from lowasc.options import Precision
 
-INTEGER_PRECISIONS = ("int8", "int16x8")
+INTEGER_PRECISIONS = {"int8": 8, "int16x8": 16, "int4": 4}  # each one's bits in a plan
 
 _NOT_ON_MICRO = {"EXP", "GELU", "LOG"}
 _AIM = 0.4  # of the limits: what layers are raised to 16 bits to reach
@@ -40,7 +40,7 @@ class _Attempt(NamedTuple):
 
 
 def in_precision(
-    source: Source, precision: Precision, kind: OutputKind | None
+    source: Source, precision: ExportPrecision, kind: OutputKind | None
 ) -> tuple[Draft, list[np.ndarray], list[np.ndarray], list[str]]:
     """The graph, its outputs and those of float32 for the probes and then other examples, and notes."""
     limits, extremes = LIMITS[precision], extreme_inputs(source)
@@ -62,7 +62,7 @@ def in_precision(
         if (fault := extreme.judge(content)).share > 1:
             raise wrong(source.name, f"in float16, on {EXTREMES}, {fault.words}; use float32")
     else:
-        draft, found, notes = _in_integers(source, 8 if precision == "int8" else 16, typical, extreme)
+        draft, found, notes = _in_integers(source, INTEGER_PRECISIONS[precision], typical, extreme)
     if (fault := typical.fault(found)).share > 1:
         advice = (
             "calibrate on more typical inputs, or use float16" if precision in INTEGER_PRECISIONS else "use float32"
@@ -90,8 +90,8 @@ def _in_integers(
     def over(ranges: Ranges) -> Planner:
         return replace(planner, groups=ScaleGroups(draft, ranges))
 
-    # A system was tuned and sized for its precision, so it keeps to that unless it would be refused.
-    best, aim = attempt(planner, planner.plain(bits)), _AIM if source.run else 1
+    # A system was tuned and sized for its precision, and int4 is chosen for size: they yield only to a refusal.
+    best, aim = attempt(planner, planner.plain(bits)), _AIM if source.run and bits > 4 else 1
     logits = {tensor: ranges[tensor] for tensor in planner.last_rounded() if tensor in ranges}
     for candidate in (ranges | stretched(logits, _ROOM**3), stretched(ranges, _ROOM) | stretched(logits, _ROOM**3)):
         if best.harm > aim and (roomy := attempt(over(candidate), best.plan)).harm < _WORTHWHILE * best.harm:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lowasc.conversion.draft import Draft, Operator
+from lowasc.conversion.rewrites.folding import LAYERS
 from lowasc.conversion.roles import KEEP_SCALE, statistics
 from lowasc.errors import listed
 from lowasc.export.integers.grids import ScaleGroups
@@ -23,7 +24,8 @@ class Planner:
     float_inputs: bool = False
 
     def plain(self, bits: int) -> dict[Operator | str, int]:
-        plan = dict.fromkeys([*self.operators, OUTPUTS, *[INPUTS] * (not self.float_inputs)], bits)
+        plan = dict.fromkeys([*self.operators, OUTPUTS, *[INPUTS] * (not self.float_inputs)], max(bits, 8))
+        plan |= {operator: 4 for operator in self.operators if bits == 4 and self.draft.kind(operator) in LAYERS}
         return plan | {operator: 16 for operator in statistics(self.draft) if operator in plan}
 
     def write(self, plan: Plan) -> Draft:
@@ -31,23 +33,27 @@ class Planner:
 
     def wider(self, plan: Plan, error: Error) -> Iterator[Plan]:
         """Plans that spend ever more bits, first where they help most."""
-        yield from self._raised(plan, error)
+        yield from self._raised(plan, error, 4)
+        plan = {part: max(bits, 8) for part, bits in plan.items()}
+        yield from self._raised(plan, error, 8)
         # The powers of a spectrum span more than 16 bits, until their logarithm is taken.
         if logarithms := [operator for operator in self.operators if self.draft.kind(operator) == "LOG"]:
             floating = dict.fromkeys([INPUTS, *self.draft.ancestors(logarithms[0].outputs)], 32)
             yield (plan := {**plan, **floating})
-            yield from self._raised(plan, error)
+            yield from self._raised(plan, error, 8)
 
-    def _raised(self, plan: Plan, error: Error) -> Iterator[Plan]:
-        """Plans with ever more layers in 16 bits, from the one that gains most when it alone is rounded."""
+    def _raised(self, plan: Plan, error: Error, least: int) -> Iterator[Plan]:
+        """Plans with ever more layers at twice `least` bits, from the one that gains most when it alone is rounded."""
         layers: dict[str, list[Operator | str]] = defaultdict(list)
         for part, bits in plan.items():
             if bits < 32 and (isinstance(part, str) or self.draft.kind(part) not in KEEP_SCALE):
                 layers[_ENDS[part] if isinstance(part, str) else part.layer].append(part)
         gains = {}
         for name, parts in layers.items():
-            if any(plan[part] == 8 for part in parts):
-                narrow, wide = (error(self.write({part: max(plan[part], bits) for part in parts})) for bits in (8, 16))
+            if any(plan[part] == least for part in parts):
+                narrow, wide = (
+                    error(self.write({part: max(plan[part], bits) for part in parts})) for bits in (least, 2 * least)
+                )
                 gains[name] = narrow**2 - wide**2
                 if parts == [OUTPUTS]:  # alone it is not rounded, since the operator before it is not
                     last = dict.fromkeys(filter(None, map(self._last_rounding, self.draft.graph.outputs)), 16)
@@ -55,7 +61,7 @@ class Planner:
         ranked, count = sorted(gains, key=gains.__getitem__, reverse=True), 0
         while count < len(ranked):
             count += max(count // 2, 1)
-            yield {**plan, **{part: 16 for name in ranked[:count] for part in layers[name]}}
+            yield {**plan, **{part: max(plan[part], 2 * least) for name in ranked[:count] for part in layers[name]}}
 
     def last_rounded(self) -> list[int]:
         """The tensors that set the scales of the outputs."""
@@ -73,8 +79,10 @@ class Planner:
             )
 
         plain = self.plain(bits)
-        if normalising := [part for part in plan if plain.get(part, 0) > bits and plan[part] == 16]:
+        if normalising := [part for part in plan if plain[part] > max(bits, 8) and plan[part] == 16]:
             yield f"normalisations find their statistics in 16 bits: {named(normalising)}"
+        if eight := [part for part in plan if plan[part] > plain[part] == 4]:
+            yield f"4 bits harm these layers, so their weights have 8: {named(eight)}"
         if raised := [part for part in plan if plan[part] == 16 > plain[part]]:
             yield f"8 bits harm these layers, so their activations have 16: {named(raised)}"
         if floating := [part for part in plan if plan[part] == 32 and not isinstance(part, str)]:

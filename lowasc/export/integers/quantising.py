@@ -12,7 +12,9 @@ from lowasc.export.integers.grids import FIXED, FLOAT, IntegerGrid, ScaleGroups
 
 INPUTS, OUTPUTS = "inputs", "outputs"
 
-Plan = Mapping[Operator | str, int]  # 8 or 16 bits for operators and for the file's INPUTS and OUTPUTS; else float32
+# The bits of each operator, and of the file's INPUTS and OUTPUTS: 8, 16, or by default 32, which is float32.
+# A layer may have 4, for 8-bit activations with weights of four bits.
+Plan = Mapping[Operator | str, int]
 
 _LARGEST_BIAS = 2**30  # steps of a 32-bit bias; the sum needs room too
 _TYPES = {8: np.int8, 16: np.int16, 32: np.float32}
@@ -43,7 +45,7 @@ class _Quantiser:
 
     def _write_operator(self, operator: Operator, bits: int) -> None:
         kind, (output,) = self.old.kind(operator), operator.outputs
-        layer = WEIGHTED.get(kind)
+        layer, levels, bits = WEIGHTED.get(kind), 7 if bits == 4 else 127, max(bits, 8)
         computed = [
             tensor for tensor in operator.inputs if tensor in self.versions and self.old.constant(tensor) is None
         ]
@@ -60,7 +62,7 @@ class _Quantiser:
             if layer.source:  # the first operand is the output's shape
                 inputs[0] = self._on(inputs[0], FLOAT)
             inputs[layer.source], source = self._read(inputs[layer.source], bits)
-            (inputs[layer.weights], inputs[layer.bias]), step = self._weights(operator, source)
+            (inputs[layer.weights], inputs[layer.bias]), step = self._weights(operator, source, levels)
             least = step / 64
         else:
             read = [self._read(tensor, bits) for tensor in inputs]
@@ -129,27 +131,34 @@ class _Quantiser:
         self.versions.setdefault(tensor, {})[grid] = added
         return added
 
-    def _weights(self, operator: Operator, source: IntegerGrid) -> tuple[list[int], float]:
-        """A layer's weights and bias, and the largest step of its sums."""
+    def _weights(self, operator: Operator, source: IntegerGrid, levels: int) -> tuple[list[int], float]:
+        """A layer's weights, within `levels` steps of zero, its bias, and the largest step of its sums."""
         kind = self.old.kind(operator)
         layer = WEIGHTED[kind]
         tensors = operator.inputs[layer.weights], [*operator.inputs, ABSENT][layer.bias]
         weights, bias = map(self.old.constant, tensors)
-        if (key := (tensors[0], bias is not None and bias.tobytes(), source)) in self.layers:
+        if (key := (tensors[0], bias is not None and bias.tobytes(), source, levels)) in self.layers:
             return self.layers[key]
         assert weights is not None
         others = tuple(axis for axis in range(weights.ndim) if axis != layer.channel_axis)
         bound = np.abs(weights).max(others).astype(np.float64)
+        if levels < 127:
+            bound = _best_bounds(np.moveaxis(weights, layer.channel_axis, 0).reshape(len(bound), -1), levels)
         if bias is None and kind != "FULLY_CONNECTED":  # a convolution must have one on TFLite Micro
             bias = np.zeros(len(bound))
         if (
             bias is not None
         ):  # it counts in steps of input times weight, so a channel that is all but zero needs wider ones
-            bound = np.maximum(bound, 127 * np.abs(bias) / (source.scale * _LARGEST_BIAS))
-        scales = np.maximum(bound / 127, (bound.max() or 1) * 1e-9).astype(np.float32)
-        stored = np.rint(weights / np.expand_dims(scales, others)).astype(np.int8)
+            bound = np.maximum(bound, levels * np.abs(bias) / (source.scale * _LARGEST_BIAS))
+        scales = np.maximum(bound / levels, (bound.max() or 1) * 1e-9).astype(np.float32)
+        stored = np.rint(weights / np.expand_dims(scales, others)).clip(-levels, levels).astype(np.int8)
         steps = scales * np.float32(source.scale)
         made = [self._constant(self.old.name(tensors[0]), stored, scales, axis=layer.channel_axis), ABSENT]
+        if levels == 7:  # two to a byte, the first in the lower half
+            halves = np.pad(stored.ravel(), (0, stored.size % 2)).view(np.uint8)
+            described = self.new.graph.tensors[made[0]]
+            described.type = schema.TensorType.INT4
+            self.new.model.buffers[described.buffer].data = halves[::2] & 15 | halves[1::2] << 4
         if bias is not None:
             stored = np.rint(bias / steps.astype(np.float64)).astype(np.int32 if source.bits == 8 else np.int64)
             made[1] = self._constant(self.old.name(tensors[1]) if tensors[1] != ABSENT else "bias", stored, steps)
@@ -166,6 +175,14 @@ class _Quantiser:
         described = self.new.graph.tensors[tensor].quantization = schema.QuantizationParametersT()
         described.scale, described.zeroPoint = np.array(scales, np.float32), np.full(len(scales), zero, np.int64)
         described.quantizedDimension = axis
+
+
+def _best_bounds(rows: np.ndarray, levels: int) -> np.ndarray:
+    """With so few levels, clipping a row's largest weights can pay. Weights tuned onto the grid keep it exactly."""
+    bounds = np.linspace(1, 0.5, 11)[:, None, None] * np.abs(rows).max(axis=1, keepdims=True)
+    steps = np.maximum(bounds / levels, 1e-30)
+    errors = [np.square(np.rint(rows / step).clip(-levels, levels) * step - rows).sum(axis=1) for step in steps]
+    return bounds[np.argmin(errors, axis=0), np.arange(len(rows)), 0]
 
 
 def _least_scale(kind: str, scales: list[float], bits: int) -> float:

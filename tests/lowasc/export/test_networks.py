@@ -95,6 +95,25 @@ def test_a_layer_that_int8_harms_is_raised_and_named(tmp_path):
     np.testing.assert_allclose(run_on_micro(result.path, inputs[:20]), outputs(model, inputs[:20]), atol=0.1)
 
 
+def test_weights_on_a_grid_of_four_bits_take_half_the_bytes_and_others_are_raised(tmp_path, require_tools):
+    require_tools("cc")
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(1, 5, 3), nn.ReLU(), nn.Conv2d(5, 5, 3, groups=5), nn.Flatten(), nn.Linear(175, 3)]
+    model, inputs = nn.Sequential(*layers), examples(SHAPE, 60)
+    model[0].weight.data[:, :, 0, 0] = 4  # beside which four bits round the others to nothing
+    model[4].weight.data *= 3
+    assert any("their weights have 8" in note for note in exported(model, inputs, tmp_path, "int4")[1].notes)
+    for weights in (layer.weight.data for layer in model[::2]):
+        step = weights.abs().amax(tuple(range(1, weights.ndim)), keepdim=True) / 7
+        weights.copy_((weights / step).round() * step)
+    source, result = exported(model, inputs, tmp_path, "int4")
+    sizes = [audit(source, rules="dcase2024", precision="int4"), audit(result.path, rules="dcase2024")]
+    assert [verdict.size_bytes for verdict in sizes] == [23 + 23 + 263 + 4 * 13] * 2
+    assert_deployable(result.path, foretold=sizes[0].size_bytes)
+    np.testing.assert_allclose(on_device(result.path, inputs[:4]), outputs(model, inputs[:4]), atol=0.3)
+    check(result.path.read_bytes(), sanitize=False)
+
+
 def test_a_norm_over_bands_of_very_different_spread_stays_close(tmp_path):
     model = network(
         ["gelu"],

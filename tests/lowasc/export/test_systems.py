@@ -152,7 +152,7 @@ def test_what_cannot_export_is_refused(tmp_path):
     with pytest.raises(InputError, match="--calibration"):
         export(make_system(replace(member, samples=None)), precision="int8", output=output)
     with pytest.raises(InputError, match="choose from float32"):
-        export(make_system(member), precision="int4", output=output)
+        export(make_system(member), precision="int2", output=output)
     member.classifier.exportable = False
     with pytest.raises(InputError, match="--teacher"):
         export(make_system(member), output=output)
