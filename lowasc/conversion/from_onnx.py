@@ -102,7 +102,7 @@ def _lower_node(node: OnnxNode, inputs: Sequence[Value | None]) -> list[Value]:
     results = results if isinstance(results, list) else [results]
     if any(node.proto.output[len(results) :]):
         raise Unconvertible(f"its {node.kind} also gives indices or statistics; export the model in evaluation mode")
-    return results
+    return [*results]
 
 
 def _needed(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -7,8 +7,9 @@ import numpy as np
 from lowasc.conversion.draft import ABSENT, make_options
 from lowasc.conversion.views import Operand, Value, View, binary, clip
 
-# The least of the worst errors: tanh of x times this polynomial in x squared is within 4e-5 of erf(x).
+# The tanh of x times this polynomial in x squared is within 4e-5 of erf(x).
 _ERF = (1.128125, 0.104140, -0.001810)
+TINY = float(np.finfo(np.float32).tiny)
 
 
 def divide(dividend: Operand, divisor: Operand) -> View:
@@ -21,7 +22,7 @@ def power(base: View, exponent: float) -> View:
     if exponent in (0.5, -0.5):
         return base.apply("SQRT" if exponent > 0 else "RSQRT")
     if exponent % 1 or not exponent:
-        return (binary("MAXIMUM", base, np.finfo(np.float32).tiny).apply("LOG") * exponent).apply("EXP")
+        return (binary("MAXIMUM", base, TINY).apply("LOG") * exponent).apply("EXP")
     if exponent < 0:
         return divide(1, power(base, -exponent))
     if exponent % 2:
@@ -61,7 +62,7 @@ def dense(x: View, weights: np.ndarray, bias: np.ndarray | None = None, *, name:
     source = arranged.stored([*kept, weights.shape[1]])
     operands = [source, x.writer.constant(weights, name), ABSENT if bias is None else bias]
     options = make_options("FullyConnected", keepNumDims=len(kept) > 1)
-    tensor = x.writer.emit("FULLY_CONNECTED", operands, [*kept, len(weights)], options)  # type: ignore[arg-type]
+    tensor = x.writer.emit("FULLY_CONNECTED", operands, [*kept, len(weights)], options)
     first = len(kept) - len(rows)
     axes = [tuple(first + rows.index(atom) for atom in x.long_atoms(axis)) for axis in range(x.ndim - 1)]
     return View(x.writer, tensor, (*kept, len(weights)), (*axes, (len(kept),)))

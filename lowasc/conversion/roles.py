@@ -60,4 +60,10 @@ def statistics(draft: Draft) -> list[Operator]:
                     ):
                         seen.add(other)
                         waiting.append(other)
+    for square in [operator for operator in found if draft.kind(operator) == "MUL" and len(set(operator.inputs)) == 1]:
+        # The deviations of a quiet band are small beside the range of all values, and are about to be magnified.
+        if (centring := draft.producer(square.inputs[0], "SUB")) and (
+            mean := draft.producer(centring.inputs[1], "MEAN")
+        ):
+            found |= dict.fromkeys((mean, centring))
     return list(found)

@@ -102,7 +102,7 @@ def export(
     else:
         precision = precision or "float16"
         _check_calibration(str(source) if is_path else type(source).__name__, precision, given=calibration is not None)
-        opened = _open_outside_model(source, options, input_shape and tuple(input_shape))
+        opened = _open_outside_model(source, options, tuple(input_shape) if input_shape else None)
     return write(*convert(opened, precision=precision, output=Path(output)))
 
 
@@ -129,12 +129,10 @@ def convert(source: Source, *, precision: ExportPrecision, output: Path) -> tupl
     tidy(source.draft)
     _check_operators(source)
     exact, notes = check_float32(source)
-    logits = source.metadata is not None
+    logits, kind = source.metadata is not None, _kind_of_output(source, exact)
     if len(exact) == 1 and (logits or precision in INTEGER_PRECISIONS) and drop_final_softmax(source.draft):
         notes.append("the file gives logits; take their softmax in floating point, where no probability rounds to 0")
         logits, kind = True, "logits"
-    else:
-        kind = _kind_of_output(source, exact)
     draft, found, exact, more = in_precision(source, precision, kind)
 
     del draft.graph.outputs[len(source.output_names) :]

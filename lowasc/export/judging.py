@@ -43,7 +43,7 @@ def typical_inputs(source: Source) -> Inputs:
     if source.calibration is None or source.ranges:
         return source.probes
     rows = [examples.reshape(len(examples), -1) for examples in source.calibration]
-    measures = [measure(values, axis=1) for values in rows for measure in (np.min, np.max, np.mean, np.std)]  # type: ignore[operator]
+    measures = [measure(values, axis=1) for values in rows for measure in (np.min, np.max, np.mean, np.std)]
     chosen = sorted({int(pick(values)) for values in measures for pick in (np.argmin, np.argmax)})
     return [
         np.concatenate([probes, more[chosen]]) for probes, more in zip(source.probes, source.calibration, strict=True)

@@ -58,7 +58,7 @@ def in_precision(
         return source.draft, typical.exact, typical.exact, []
     if precision == "float16":
         draft = to_float16(source.draft, within=source.draft.graph.outputs[source.is_ensemble :])
-        found, notes = typical.run(content := draft.to_bytes()), []
+        found, notes = typical.run(content := draft.to_bytes()), list[str]()
         if (fault := extreme.judge(content)).share > 1:
             raise wrong(source.name, f"in float16, on {EXTREMES}, {fault.words}; use float32")
     else:

@@ -54,6 +54,9 @@ def outside_source(
             np.moveaxis(array, source, destination) if place in moved else array for place, array in enumerate(examples)
         ]
 
+    def score(file: Run, kind: OutputKind) -> HeldOutScore | None:
+        return data.hearing.score(lambda inputs: file(arrange([inputs]))[0], kind) if data.hearing else None
+
     probes, metadata, hearing = data.held_out.sample(HELD_OUT_EXAMPLES), data.metadata, data.hearing
     expected = run(probes)
     if not all(np.isfinite(output).all() for output in expected):
@@ -76,7 +79,9 @@ def outside_source(
             *(hearing.notes if hearing else ()),
             *(f"the input {names[0][place]!r} now has its channels last" for place in moved),
         ),
-        silence_and_full_scale=hearing and arrange([hearing.arrange(extreme_features(hearing.fitted.front_end))]),
+        silence_and_full_scale=arrange([hearing.arrange(extreme_features(hearing.fitted.front_end))])
+        if hearing
+        else None,
         run=lambda examples: run(arrange(examples, -1, 1)),
-        score=hearing and (lambda file, kind: hearing.score(lambda inputs: file(arrange([inputs]))[0], kind)),
+        score=score,
     )

@@ -51,9 +51,9 @@ def cost_of(layer: Config, inputs: Sequence[Shape | None]) -> Cost:
     if ".ops." in (layer.get("module") or "") or kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer"):
         operation = config.get("function") or config.get("node_def", {}).get("op") or kind
         if re.fullmatch(r"(linalg\.)?matmul", operation, re.I) and len(inputs) == 2 and inputs[0] and inputs[1]:
-            shape = (*inputs[0][:-1], inputs[1][-1])
+            product = (*inputs[0][:-1], inputs[1][-1])
             if inputs[0][:-2] + inputs[0][-1:] == inputs[1][:-1]:
-                return Cost(shape, math.prod(shape) * inputs[0][-1])
+                return Cost(product, math.prod(product) * inputs[0][-1])
         return Cost(None, None if _MULTIPLYING.search(operation) else 0)
     shapes = [shape for shape in inputs if shape is not None]
     is_free: object = (
@@ -182,7 +182,7 @@ def _multiplying(kind: str, config: Config, shapes: Sequence[Shape]) -> Cost:
         kept = [list(operand) for operand in shapes]
         summed = [lengths.pop(axis - (axis > 0)) for lengths, axis in zip(kept, axes, strict=True)]
         return Cost((*kept[0], *kept[1]) or (1,), math.prod((*kept[0], *kept[1], summed[0])))
-    return _attention(kind, config, *[*shapes, *shapes[-1:] * 2][:3]) if "Attention" in kind else Cost(None, None)
+    return _attention(kind, config, *[*shapes, shapes[-1], shapes[-1]][:3]) if "Attention" in kind else Cost(None, None)
 
 
 def _attention(kind: str, config: Config, query: Shape, value: Shape, key: Shape) -> Cost:
@@ -194,7 +194,7 @@ def _attention(kind: str, config: Config, query: Shape, value: Shape, key: Shape
     ):
         return Cost(None, None)
     heads = config.get("num_heads") or config["num_query_heads"]
-    shared, key_width = config.get("num_key_value_heads", heads), config.get("key_dim") or config["head_dim"]
+    shared, key_width = config.get("num_key_value_heads") or heads, config.get("key_dim") or config["head_dim"]
     value_width, output = config.get("value_dim") or key_width, config.get("output_shape") or query[-1:]
     output = (output,) if isinstance(output, int) else output
     for_query = query[-1] * key_width + keys * (key_width + value_width) + value_width * math.prod(output)

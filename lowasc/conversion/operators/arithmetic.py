@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from lowasc.conversion.draft import make_options
-from lowasc.conversion.functions import divide, erf, power, softmax, softplus, standardise
+from lowasc.conversion.functions import TINY, divide, erf, power, softmax, softplus, standardise
 from lowasc.conversion.nodes import OnnxNode
 from lowasc.conversion.views import Unconvertible, Value, View, binary, clip
 
@@ -42,7 +42,7 @@ def _power(node: OnnxNode, base: Value, exponent: Value) -> View:
     if isinstance(base, View) and isinstance(exponent, np.ndarray) and np.ptp(exponent) == 0:
         return power(base, float(exponent.flat[0]))
     if isinstance(base, View):
-        return (binary("MAXIMUM", base, np.finfo(np.float32).tiny).apply("LOG") * exponent).apply("EXP")
+        return (binary("MAXIMUM", base, TINY).apply("LOG") * exponent).apply("EXP")
     return binary("MUL", exponent, np.log(base)).apply("EXP")
 
 

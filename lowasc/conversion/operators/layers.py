@@ -191,7 +191,7 @@ def _attend(
     heads, key, value = by_head(query, "q_num_heads"), by_head(key, "kv_num_heads"), by_head(value, "kv_num_heads")
     shared = np.arange(heads.shape[1]) // (heads.shape[1] // key.shape[1])
     scores = matmul(heads, key.take(shared, 1).swapaxes(2, 3)) * node.get("scale", heads.shape[3] ** -0.5)
-    for allowed in (mask, np.tri(*scores.shape[2:], dtype=bool) if node.get("is_causal") else None):
+    for allowed in (mask, np.tri(scores.shape[2], scores.shape[3]) > 0 if node.get("is_causal") else None):
         if allowed is not None:
             added = np.where(fixed(allowed, "mask"), 0, MASKED) if allowed.dtype == bool else allowed
             scores += added if isinstance(added, View) else np.maximum(added, MASKED)

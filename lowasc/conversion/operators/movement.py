@@ -57,7 +57,9 @@ def _pad(
     widths = np.zeros((x.ndim, 2), int)
     widths[_setting(node, "axes", axes, range(x.ndim))] = np.reshape(_setting(node, "pads", pads), (2, -1)).T
     if (mode := node.get("mode", "constant")) == "constant":
-        return x.pad(widths.tolist(), max(np.ravel(_setting(node, "value", value, 0))[0], np.finfo(np.float32).min))
+        return x.pad(
+            widths.tolist(), float(np.nan_to_num(np.ravel(_setting(node, "value", value, 0)).astype(np.float32)[0]))
+        )
     return pad_with_itself(x, widths, mode)
 
 

@@ -93,7 +93,7 @@ def _maximum_as_pool(operator: Operator, x: View, given: Value) -> View | None:
 
 
 def _mean(operator: Operator, x: View, axes: Value) -> View | None:
-    return x.reduce("MEAN", axes.ravel().tolist()) if _known(axes).size > 2 else None
+    return x.reduce("MEAN", _known(axes).ravel().tolist()) if _known(axes).size > 2 else None
 
 
 def _square(x: View) -> View:

@@ -96,7 +96,9 @@ def _soften_mask(draft: Draft, operator: Operator, ranges: Ranges) -> None:
     tensor = operator.inputs[0]
     while step := draft.private_producer(tensor, "RESHAPE", "TRANSPOSE"):
         tensor = step.inputs[0]
-    for place, operand in enumerate(masking.inputs if (masking := draft.private_producer(tensor, "ADD")) else ()):
+    if (masking := draft.private_producer(tensor, "ADD")) is None:
+        return
+    for place, operand in enumerate(masking.inputs):
         if (mask := draft.constant(operand)) is not None and masking.inputs[1 - place] in ranges:
             low, high = ranges[masking.inputs[1 - place]]
             if mask.min() < (floor := min(mask.max(), 0) - (high - low) - _DROWNED):

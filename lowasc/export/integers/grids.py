@@ -112,7 +112,8 @@ class ScaleGroups:
 
     def _tie_steps(self) -> None:
         """Layers that share weights are one layer at two steps, and so are the like operators around them."""
-        draft, latest, pairs = self._draft, {}, []
+        draft, pairs = self._draft, []
+        latest: dict[object, Operator] = {}
 
         def signature(operator: Operator) -> object:
             layer = WEIGHTED.get(kind := draft.kind(operator))

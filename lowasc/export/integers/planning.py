@@ -13,6 +13,7 @@ from lowasc.export.integers.quantising import INPUTS, OUTPUTS, Plan, quantise
 
 Error = Callable[[Draft], float]  # how far a graph's outputs stray
 
+_CLOSELY_TRIED = 8  # of the layers that err most: how much of that more bits would mend
 _ENDS = {INPUTS: "the input", OUTPUTS: "the output"}
 
 
@@ -48,16 +49,16 @@ class Planner:
         for part, bits in plan.items():
             if bits < 32 and (isinstance(part, str) or self.draft.kind(part) not in KEEP_SCALE):
                 layers[_ENDS[part] if isinstance(part, str) else part.layer].append(part)
-        gains = {}
-        for name, parts in layers.items():
-            if any(plan[part] == least for part in parts):
-                narrow, wide = (
-                    error(self.write({part: max(plan[part], bits) for part in parts})) for bits in (least, 2 * least)
-                )
-                gains[name] = narrow**2 - wide**2
-                if parts == [OUTPUTS]:  # alone it is not rounded, since the operator before it is not
-                    last = dict.fromkeys(filter(None, map(self._last_rounding, self.draft.graph.outputs)), 16)
-                    gains[name] = error(self.write(last | {OUTPUTS: 8})) ** 2 - error(self.write(last)) ** 2
+
+        def alone(parts: list[Operator | str], bits: int) -> float:
+            """The squared error with only these rounded. The outputs are integers only after an integer operator."""
+            makers = filter(None, map(self._last_rounding, self.draft.graph.outputs)) if parts == [OUTPUTS] else ()
+            rounded = dict.fromkeys(makers, 16) | {part: max(plan[part], bits) for part in parts}
+            return error(self.write(rounded)) ** 2
+
+        gains = {name: alone(parts, least) for name, parts in layers.items() if least in map(plan.get, parts)}
+        for name in sorted(gains, key=gains.__getitem__)[-_CLOSELY_TRIED:]:
+            gains[name] -= alone(layers[name], 2 * least)
         ranked, count = sorted(gains, key=gains.__getitem__, reverse=True), 0
         while count < len(ranked):
             count += max(count // 2, 1)

@@ -141,15 +141,15 @@ class _Quantiser:
             return self.layers[key]
         assert weights is not None
         others = tuple(axis for axis in range(weights.ndim) if axis != layer.channel_axis)
-        bound = np.abs(weights).max(others).astype(np.float64)
-        if levels < 127:
-            bound = _best_bounds(np.moveaxis(weights, layer.channel_axis, 0).reshape(len(bound), -1), levels)
+        rows = np.moveaxis(weights, layer.channel_axis, 0).reshape(weights.shape[layer.channel_axis], -1)
         if bias is None and kind != "FULLY_CONNECTED":  # a convolution must have one on TFLite Micro
-            bias = np.zeros(len(bound))
-        if (
-            bias is not None
-        ):  # it counts in steps of input times weight, so a channel that is all but zero needs wider ones
-            bound = np.maximum(bound, levels * np.abs(bias) / (source.scale * _LARGEST_BIAS))
+            bias = np.zeros(len(rows))
+        if levels == 7 and kind == "FULLY_CONNECTED":  # there, an int4 dense layer has one scale for all channels
+            rows = rows.reshape(1, -1)
+        bound = (_best_bounds(rows, levels) if levels == 7 else np.abs(rows).max(axis=1)).astype(np.float64)
+        if bias is not None:  # it counts in steps of input times weight, which must not be too fine for it
+            largest = np.abs(bias).reshape(len(rows), -1).max(axis=1)
+            bound = np.maximum(bound, levels * largest / (source.scale * _LARGEST_BIAS))
         scales = np.maximum(bound / levels, (bound.max() or 1) * 1e-9).astype(np.float32)
         stored = np.rint(weights / np.expand_dims(scales, others)).clip(-levels, levels).astype(np.int8)
         steps = scales * np.float32(source.scale)

@@ -104,7 +104,7 @@ def test_weights_on_a_grid_of_four_bits_take_half_the_bytes_and_others_are_raise
     model[4].weight.data *= 3
     assert any("their weights have 8" in note for note in exported(model, inputs, tmp_path, "int4")[1].notes)
     for weights in (layer.weight.data for layer in model[::2]):
-        step = weights.abs().amax(tuple(range(1, weights.ndim)), keepdim=True) / 7
+        step = (weights.abs().amax((1, 2, 3), keepdim=True) if weights.ndim == 4 else weights.abs().max()) / 7
         weights.copy_((weights / step).round() * step)
     source, result = exported(model, inputs, tmp_path, "int4")
     sizes = [audit(source, rules="dcase2024", precision="int4"), audit(result.path, rules="dcase2024")]
