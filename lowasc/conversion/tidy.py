@@ -8,8 +8,10 @@ from lowasc.conversion.rewrites.activations import name_activations
 
 
 def tidy(draft: Draft) -> None:
+    _drop_dead_operators(draft)
     rewrite(draft, spelling.REWRITES)
     name_activations(draft)
+    _drop_dead_operators(draft)
     while rewrite(draft, (*spelling.REWRITES, *layout.REWRITES, *folding.REWRITES)):
         pass
     for tensor in draft.graph.tensors:
@@ -20,14 +22,20 @@ def rewrite(draft: Draft, rewrites: Sequence[Callable[[Draft, Operator], bool]])
     """Offer each operator to each rewrite once, and say whether any took one. A rewrite removes no later operator."""
     changed = False
     for attempt in rewrites:
+        taken = False
         for operator in list(draft.operators):
             draft.layer = operator.layer
             if attempt(draft, operator):
-                changed = True
+                changed = taken = True
                 draft.changed()
-        draft.graph.operators = draft.ancestors(draft.graph.outputs)
-        draft.changed()
+        if taken:
+            _drop_dead_operators(draft)
     return changed
+
+
+def _drop_dead_operators(draft: Draft) -> None:
+    draft.graph.operators = draft.ancestors(draft.graph.outputs)
+    draft.changed()
 
 
 def drop_final_softmax(draft: Draft) -> bool:

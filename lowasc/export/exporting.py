@@ -125,7 +125,6 @@ def system_file(
 def convert(source: Source, *, precision: ExportPrecision, output: Path) -> tuple[bytes, ExportResult]:
     """The checked contents of the file, which is not yet written."""
     _check_calibration(source.name, precision, given=source.calibration is not None)
-    source.draft.changed()
     tidy(source.draft)
     _check_operators(source)
     exact, notes = check_float32(source)
