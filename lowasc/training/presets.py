@@ -33,7 +33,9 @@ _DCASE_2024 = PLAIN.changed(
     | {"warm_up": 0.025, "roll": 0.1, "band_mask": 48 / 256, "mixstyle": 0.4, "label_weight": 0.17}
 )
 # Scenes differ in level and pitch, so those change little; devices differ in colour, so that changes much.
-_ACROSS_DEVICES = Schedule(epochs=150, joined_share=0.4, mixstyle=0.4, mixup=0.3, gain_db=3, stretch=0, band_shift=0)
+_ACROSS_DEVICES = Schedule(
+    epochs=150, joined_share=0.4, microphone_share=0.5, mixup=0.3, gain_db=3, stretch=0, band_shift=0
+)
 _GENTLE = Schedule(batch_size=16, learning_rate=0.003)  # the large pools of Ding's networks pass on few gradients
 _STUDENT = Schedule(
     epochs=600,
@@ -120,7 +122,7 @@ PRESETS: Mapping[str, Preset] = {
     "dsm-paper": Preset("dsm-ebf:width=144,dropout=0.3", "dsm", "none", PLAIN),
     "dcase2021-baseline": Preset("baseline:dropout=0.3", schedule=_DCASE_2021),
     "dcase2024-baseline": Preset("mobile:width=32", "cpmobile", "dcase2024", _DCASE_2024),
-    "tau2020": Preset("mobile", "cpmobile-bands=128-hop=1000", "dcase2021", _ACROSS_DEVICES, "int8"),
-    "tau2022": Preset("mobile", "cpmobile", "dcase2024", _ACROSS_DEVICES.changed({"batch_size": 256})),
-    "tau2025": Preset("mobile", "cpmobile", "dcase2025", _ACROSS_DEVICES.changed({"batch_size": 256})),
+    "tau2020": Preset("mobile:kept=0.1", "cpmobile-bands=128-hop=1000", "dcase2021", _ACROSS_DEVICES, "int8"),
+    "tau2022": Preset("mobile:kept=0.1", "cpmobile", "dcase2024", _ACROSS_DEVICES.changed({"batch_size": 256})),
+    "tau2025": Preset("mobile:kept=0.1", "cpmobile", "dcase2025", _ACROSS_DEVICES.changed({"batch_size": 256})),
 }
