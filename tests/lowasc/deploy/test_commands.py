@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -250,6 +251,17 @@ def test_float16_is_refused_for_tflite_micro_and_runs_in_our_c(cli, folder, tmp_
     firmware(file, output=tmp_path / "p")
     found = emulate(tmp_path / "p", folder / "clip.wav").decisions[0].probabilities
     np.testing.assert_allclose(list(found.values()), predict(file, folder / "clip.wav").probabilities[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("target", ["portable", "tflite-micro"])
+def test_a_project_from_a_copy_of_esc10_credits_its_data(cli, tmp_path, target):
+    copy = shutil.copy(predictors.SHIPPED_MODELS / "esc10.tflite", tmp_path / "mine.tflite")
+    assert cli("firmware", copy, "--target", target, "--no-self-test", "-o", tmp_path / "p").status == 0
+    readme, sources = (
+        (tmp_path / "p/README.md").read_text(),
+        "".join(map(Path.read_text, tmp_path.glob("p/src/model.*"))),
+    )
+    assert all(part in text for part in ("Piczak", "creativecommons.org/licenses/by") for text in (readme, sources))
 
 
 def test_a_shipped_model_is_found_by_name(cli, folder, tmp_path, monkeypatch):
