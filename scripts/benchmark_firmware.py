@@ -158,7 +158,7 @@ def compression_tables() -> tuple[str, str, str]:
     zeros.insert(1, ("50 %, within 48,000 B of flash", measure(prune(baseline, 0.5), size=48_000)))
     forms = [(f"{kept}:{of}", measure(keep_largest(resnet, kept, of))) for kept, of in ((2, 4), (1, 4), (1, 8))]
     forms.append(("4 bits", measure(change_weights(resnet, lambda weights: weights >> 4))))
-    limits = [(f"{ram:,} B", measure(read(KWS), ram=ram)) for ram in (5_000, 24_000)]
+    limits = [(f"{ram:,} B", measure(read(KWS), ram=ram)) for ram in (3_900, 24_000)]
     return (
         variants_table("Zeros in the baseline", [("None", measure(baseline)), *zeros]),
         variants_table("The ResNet's weights", [("As they are", measure(resnet)), *forms]),
