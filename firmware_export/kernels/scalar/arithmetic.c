@@ -59,8 +59,8 @@ SMALL_HELPER int32_t high_word(int32_t a, int32_t b)
 SMALL_HELPER int8_t to_int8(int32_t sum, int32_t multiplier, int32_t addend, int32_t shift, int32_t zero_point,
                             int32_t low, int32_t high)
 {
-#if defined(__thumb__) && !defined(__thumb2__)
-    if (low >= zero_point && sum < 0) return (int8_t)low; /* spares the four multiplications */
+#ifndef __thumb2__
+    if (low >= zero_point && sum < 0) return (int8_t)low; /* cheaper than the product and two comparisons */
 #endif
     if (low < zero_point) addend += 2 * (sum >> 31);
     return (int8_t)clamp((high_word(4 * sum, multiplier) + addend) >> shift, low, high);
