@@ -17,7 +17,6 @@ from lowasc.data.lists import is_written_list, read_list
 from lowasc.data.parts import part_word
 from lowasc.data.rows import clips_in
 from lowasc.data.split_lists import SETUP, read_split_lists
-from lowasc.data.split_lists import subset_lists as subset_lists
 from lowasc.errors import InputError, listed
 from lowasc.io import tables
 from lowasc.io.tables import is_clip_name, is_features_name

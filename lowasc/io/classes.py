@@ -10,10 +10,11 @@ from lowasc.matching import repeated
 
 
 def read_classes(classes: str | Path | Sequence[str] | None) -> Sequence[str] | None:
-    """Names with commas between them, or a file that holds them so or one a line. Other sequences pass as they are."""
+    """One name, names with commas between them, or a file that holds them so or one a line. Sequences pass as they are."""
     if not isinstance(classes, str | Path):
         return classes
-    typed = isinstance(classes, str) and "," in classes and not os.path.isfile(classes)  # noqa: PTH113 (never raises)
+    like_names = isinstance(classes, str) and ("," in classes or not {".", "/", os.sep} & set(classes))
+    typed = like_names and not os.path.isfile(classes)  # noqa: PTH113 (never raises)
     text = str(classes) if typed else read_text(Path(classes)).strip()
     names = [name.strip() for name in text.split("\n" if "\n" in text else ",") if name.strip()]
     if twice := repeated(names):
