@@ -10,7 +10,7 @@ from lowasc.matching import repeated
 
 
 def read_classes(classes: str | Path | Sequence[str] | None) -> Sequence[str] | None:
-    """One name, names with commas between them, or a file that holds them so or one a line. Sequences pass as they are."""
+    """Names with commas between them, one name, or a file that holds them so or one a line. Lists pass unchanged."""
     if not isinstance(classes, str | Path):
         return classes
     like_names = isinstance(classes, str) and ("," in classes or not {".", "/", os.sep} & set(classes))
