@@ -14,9 +14,7 @@ from lowasc.io.tables import is_audio_name, is_clip_name
 from lowasc.progress import note
 
 _UNREADABLE_SUFFIXES = (".raw", ".pcm", ".gsm", ".vox", ".dss", ".ds2", ".m4p", ".ra", ".spx", ".wac", ".w4v", ".shn")
-_LIST_FOLDER = re.compile(
-    r"(?i)(meta(data)?|label|annotation|truth|list|csv|setup|table|selection|split)s?$"
-)
+_LIST_FOLDER = re.compile(r"(?i)(meta(data)?|label|annotation|truth|list|csv|setup|table|selection|split)s?$")
 _SEARCHED_FILES = 20_000  # beyond some for each clip: a list may lie in a home folder
 
 
