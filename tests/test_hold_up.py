@@ -66,4 +66,4 @@ def test_a_killed_run_goes_on_and_ends_whole(cli, tiny_scenes, tmp_path):
     assert process.returncode == -signal.SIGKILL
     outcome = cli("run", recipe, "--workers", 1, "--json")
     assert [entry["status"] for entry in outcome.json["entries"]] == ["finished"] * 4
-    assert 0 < outcome.stderr.count("Training") < 4
+    assert 0 < outcome.stderr.count("Classes:") < 4

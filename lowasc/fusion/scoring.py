@@ -17,7 +17,7 @@ _BATCH_NUMBERS = 2**16  # a batch's arrays then stay in the processor's second-l
 
 
 @dataclass(frozen=True)
-class Batch:
+class Subsets:
     """Subsets of one size: row `parent_rows[i]` of `parents` with the system `added[i]`.
 
     Each row of `parents` ascends, and so does `parent_rows`. Siblings share the work of summing their parent.
@@ -71,7 +71,7 @@ class Scorer:
         """What each clip counts for in a trial's macro average."""
         return np.repeat(self._cell_weights[:, trial], self._cell_sizes)
 
-    def score(self, batch: Batch, objective: Objective) -> Floats:
+    def score(self, batch: Subsets, objective: Objective) -> Floats:
         """Log losses and accuracies, (2, subsets, trials). The accuracies are zero unless they are the objective."""
         if batch.parents.shape[1] == 0:
             return self._single[:, batch.added]

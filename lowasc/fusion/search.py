@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowasc.errors import InputError
-from lowasc.fusion.scoring import Batch, Floats, Indices, Scorer, ranks
+from lowasc.fusion.scoring import Floats, Indices, Scorer, Subsets, ranks
 from lowasc.rules import Objective
 
 Strategy = Literal["auto", "exact", "beam"]
@@ -117,7 +117,7 @@ def front_subsets(levels: list[Level], budget: Budget, *, at_most: int | None = 
     return [tuple(levels[index].subsets[row].tolist()) for index, row in zip(indices, rows, strict=True)]
 
 
-def _all_children(parents: Indices, budget: Budget, allowance: int) -> Batch | None:
+def _all_children(parents: Indices, budget: Budget, allowance: int) -> Subsets | None:
     """Each subset that extends a parent by a later system, or None if there are more than `allowance`."""
     systems = np.arange(len(budget.costs))
     found = []
@@ -127,7 +127,7 @@ def _all_children(parents: Indices, budget: Budget, allowance: int) -> Batch | N
         found.append((rows + start, added))
         if (allowance := allowance - len(rows)) < 0:
             return None
-    return Batch(parents, *map(np.concatenate, zip(*found, strict=True)))
+    return Subsets(parents, *map(np.concatenate, zip(*found, strict=True)))
 
 
 @dataclass
@@ -170,8 +170,8 @@ class _Beam:
         rows, added = np.nonzero(self.budget.room_for(parents))
         if not rows.size:
             return None
-        distinct = np.sort(np.unique(Batch(parents, rows, added).subsets, axis=0, return_index=True)[1])
-        batch = Batch(parents, rows[distinct], added[distinct])
+        distinct = np.sort(np.unique(Subsets(parents, rows, added).subsets, axis=0, return_index=True)[1])
+        batch = Subsets(parents, rows[distinct], added[distinct])
         scores = self.scorer.score(batch, self.objective)[..., self.trial]
         self.scored += len(distinct)
         return Level(batch.subsets, ranks(scores, self.objective), scores[0])

@@ -12,7 +12,7 @@ from lowasc.calibration import fit_temperature
 from lowasc.combine import PROBABILITY_FLOOR, Combination, combine, softmax
 from lowasc.errors import InputError
 from lowasc.fusion.caution import Estimate, PlainChooser, errors_needed, estimate
-from lowasc.fusion.scoring import Batch, Floats, Indices, Scorer, ranks
+from lowasc.fusion.scoring import Floats, Indices, Scorer, Subsets, ranks
 from lowasc.fusion.search import Budget, Level, Search, Strategy, front, front_subsets, search
 from lowasc.metrics import clip_log_losses, macro_log_loss
 from lowasc.rules import Objective
@@ -151,7 +151,7 @@ def _units(targets: Indices, groups: Sequence[str] | None) -> Sequence[str]:
 
 def _best_first(scorer: Scorer, objective: Objective, trial: int) -> list[int]:
     count = len(scorer.terms[0])
-    alone = Batch(np.empty((1, 0), np.intp), np.zeros(count, np.intp), np.arange(count))
+    alone = Subsets(np.empty((1, 0), np.intp), np.zeros(count, np.intp), np.arange(count))
     return np.argsort(ranks(scorer.score(alone, objective)[..., trial], objective), kind="stable").tolist()
 
 
@@ -203,7 +203,7 @@ def _score_finalists(scorer: Scorer, levels: list[Level], trial: int, budget: Bu
 
 
 def _scored(scorer: Scorer, members: tuple[int, ...], trial: int) -> Choice:
-    batch = Batch(np.array([members[:-1]], np.intp), np.zeros(1, np.intp), np.array(members[-1:]))
+    batch = Subsets(np.array([members[:-1]], np.intp), np.zeros(1, np.intp), np.array(members[-1:]))
     return Choice(members, scorer.combination, *scorer.score(batch, "accuracy")[:, 0, trial].tolist())
 
 
