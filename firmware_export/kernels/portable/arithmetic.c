@@ -33,6 +33,13 @@ SMALL_HELPER void copy_step(char *to, const char *from, uint32_t bytes)
     uint32_t done = 0;
 #if defined(__GNUC__) && defined(__ARM_FEATURE_UNALIGNED)
     for (; done < bytes / 16 * 16; done += 16) __builtin_memcpy(to + done, from + done, 16); /* becomes word moves */
+#elif defined(__GNUC__)
+    typedef uint32_t __attribute__((may_alias)) any_word;
+    if (((uintptr_t)to | (uintptr_t)from) % 4 == 0) {
+        UNROLL(4)
+        for (; done < bytes / 4 * 4; done += 4)
+            *(any_word *)(void *)(to + done) = *(const any_word *)(const void *)(from + done);
+    }
 #endif
     for (; done < bytes; done++) to[done] = from[done];
 }
