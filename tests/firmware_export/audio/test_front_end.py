@@ -77,7 +77,7 @@ def front_ends(draw):
 def test_any_front_end_piece_and_overlap_gives_each_clip_what_python_gives(front_end, piece, step):
     clip = front_end.clip_samples
     period, pcm = max(round(step * clip), 1), noise(1, 3 * clip + 5)
-    found = features_in_c(front_end, pcm, piece=piece, decision_seconds=period / 8000)[0]
+    found = features_in_c(front_end, pcm, piece=piece, decision_seconds=period / 8000, slide=False)[0]
     expected = [front_end.compute(pcm[0, start : start + clip]) for start in range(0, pcm.size - clip + 1, period)]
     np.testing.assert_allclose(found, expected, atol=1e-3)
 

@@ -27,7 +27,8 @@ AWKWARD = {
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", [*PRESETS, "logmel-hpss", "lpcc-percussive", "logmel1024-8k"])
 def test_awkward_audio_gives_finite_features(name):
-    for seconds in (0.25,) if name == "dsm" else (0.25, 0.001):
+    named = front_end_named(name)
+    for seconds in (0.25, 0.001 if named.centred and not named.trimmed_frames else named.seconds_of(1)):
         front_end = front_end_named(name, clip_seconds=seconds)
         for waveform in AWKWARD.values():
             features = front_end.compute(waveform)
