@@ -77,7 +77,9 @@ def edge_row(model: str, folder: Path, clips: Sequence[Clip]) -> Row:
     soundfile.write(path := folder / "joined.wav", np.hstack(parts)[0].clip(-1, 1), rate, "PCM_16")
     in_c = predict(ProjectListener(made.path), path, timeline=True).decisions
     in_python = predict(model, path, timeline=True, hop=INTERVAL).decisions
-    afresh = predict(model, path, timeline=True, hop=hop, slide=False).decisions[: len(in_c)]
+    afresh = predict(model, path, timeline=True, hop=hop, slide=False).decisions[:-1]  # the last is off the grid
+    in_c, in_python = in_c[: len(afresh)], in_python[: len(afresh)]
+    afresh = afresh[: len(in_c)]
     starts = np.arange(len(in_c)) * hop / length  # in clips
     nearest = np.rint(starts).astype(int)
     truth, mostly_one = (
