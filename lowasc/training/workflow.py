@@ -112,10 +112,10 @@ def train(
         Path(tensorboard).mkdir(parents=True, exist_ok=True)
     split = split_dataset(dataset, fold=fold, all_data=all_data, subset=subset, validation_fraction=validation_fraction)
     split = split if device is None else of_device(split, device, dataset)
-    note(understood(dataset, split))
     if background is not None:
         seconds = typical_seconds(check_audio(split.train, note_lengths=False))
         dataset, split = with_background(dataset, split, background, seconds=seconds)
+    note(understood(dataset, split))
     origin = None if start_from is None else open_origin(start_from, classes=dataset.classes, split=split, model=model)
     teachers = open_teachers(teacher, unlabelled=unlabelled, dataset=dataset, split=split)
     features = origin.front_end if origin and features is None else features
