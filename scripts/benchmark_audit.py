@@ -168,8 +168,9 @@ Made by `python scripts/benchmark_audit.py` on {hardware()}.
 ## Speed
 
 In the median row, {name}, the whole audit takes {ours:.2f} s: **{heavy / ours:.1f}x** less than a script that only
-loads the file through TensorFlow, as the organisers' tools do. That gain is nearly all TensorFlow's import, which takes
-{importing:.2f} s of the script's {heavy:.2f} s. Opening the same file with its format's own light library, and counting
+loads the file through TensorFlow, as the organisers' tools do. That gain is nearly all TensorFlow's import, which took
+{importing:.2f} s in a run of its own; the script took {heavy:.2f} s.
+Opening the same file with its format's own light library, and counting
 nothing, takes {light:.2f} s.
 
 Each time is the best of {REPEATS} on the wall clock, at a load average of {load:.1f}.

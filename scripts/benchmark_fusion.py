@@ -177,7 +177,7 @@ def main() -> None:
 
 `python scripts/benchmark_fusion.py`, on {hardware()}.
 All tables are synthetic, with every digit of float64. Seconds are by the clock. `validate` checks the tables of a
-zip side by side, and all else works on one core.
+zip side by side, and all else works on one core. Peak memory leaves out those workers.
 
 ## `lowasc fuse`
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from lowasc.cli.columns import GroupColumn, LabelColumn, SplitColumn
 from lowasc.cli.printing import JsonFlag, print_json, print_table
 from lowasc.errors import InputError
 
@@ -39,6 +40,9 @@ def submit(
     ] = None,
     report: Annotated[Path | None, typer.Option(help="The technical report, a PDF to put in the zip.")] = None,
     package: Annotated[Path | None, typer.Option(help="For 2025: a folder for the inference package.")] = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Build a DCASE Task 1 submission that is valid and within the budget."""
@@ -66,6 +70,9 @@ def submit(
         precision=precision,  # type: ignore[arg-type]
         report=report,
         package=package,
+        label_column=label_column,
+        group_column=group_column,
+        split_column=split_column,
     )
     if as_json:
         print_json(result.as_json())

@@ -72,6 +72,9 @@ def submit(
     precision: Precision | None = None,
     report: str | Path | None = None,
     package: str | Path | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
 ) -> SubmissionResult:
     """Build a year's zip or, for 2025 and an `output` that is no .zip, the bare table.
 
@@ -87,13 +90,21 @@ def submit(
         precision: In which systems are exported, and outside models other than .tflite are counted.
         report: The technical report, a PDF to put in the zip.
         package: For 2025, a folder for the installable inference package.
+        label_column, group_column, split_column: Of `development`, as in `load_dataset`.
     """
     output, rules = Path(output), rules_named(rules)
     form = form_of(rules)
     zipped = not form.model_a_device or output.suffix.lower() == ".zip"
     inputs = [about, evaluation, development, report]
     systems, about, clips, tested = read_request(
-        entries, form, zipped=zipped, about=about, evaluation=evaluation, development=development, report=report
+        entries,
+        form,
+        zipped=zipped,
+        about=about,
+        evaluation=evaluation,
+        development=development,
+        report=report,
+        columns={"label_column": label_column, "group_column": group_column, "split_column": split_column},
     )
     _check_paths(systems, output, inputs, zipped=zipped)
     if package is not None:

@@ -28,6 +28,7 @@ _AUGMENTATIONS = {
     "band_mask": "frequency masking",
     "time_mask": "time masking",
     "mixstyle": "Freq-MixStyle",
+    "microphone_share": "simulated microphone responses",
 }
 
 

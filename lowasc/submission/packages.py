@@ -58,7 +58,12 @@ def open_zip(path: Path) -> Iterator[Package]:
             if name.startswith("/") or "\\" in name or ".." in name.split("/")
         ]
 
+        opener = os.getpid()
+
         def read(name: str) -> bytes:
+            if os.getpid() != opener:  # a forked worker would share its place in the file with the others
+                with path.open("rb") as own:
+                    os.dup2(own.fileno(), file.fileno())
             # zipfile bounds the output of deflate, but not that of bzip2 or LZMA.
             if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise DamagedError("is compressed by an unusual method; use an ordinary zip (deflate)")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowasc.data import Clip, find_clips, load_dataset
 from lowasc.errors import InputError, listed
@@ -53,6 +53,7 @@ def read_request(
     evaluation: str | Path | None,
     development: str | Path | None,
     report: str | Path | None,
+    columns: Mapping[str, Any] | None = None,
 ) -> Request:
     systems = models_of(entries, form) if zipped else models_of(entries, form, most=1)
     about = about if about is None or isinstance(about, About) else read_about(about)
@@ -67,7 +68,7 @@ def read_request(
     clips = _evaluation_clips(evaluation, form, systems)
     if form.model_a_device and set().union(*systems) != {GENERAL_MODEL} and not any(clip.device for clip in clips):
         raise InputError(f"{evaluation}: has no column `device_id`, which models by device need")
-    return Request(systems, about, clips, None if development is None else _test_clips(development))
+    return Request(systems, about, clips, None if development is None else _test_clips(development, columns or {}))
 
 
 def _check_about(about: About | None, form: Form, systems: int) -> None:
@@ -97,8 +98,8 @@ def _evaluation_clips(path: str | Path | None, form: Form, systems: Sequence[Map
     return clips
 
 
-def _test_clips(path: str | Path) -> Sequence[Clip]:
-    clips = load_dataset(path).clips
+def _test_clips(path: str | Path, columns: Mapping[str, Any]) -> Sequence[Clip]:
+    clips = load_dataset(path, **columns).clips
     test = [clip for clip in clips if clip.split == "test" and clip.label]
     if not test and (Path(path).is_dir() or any(clip.split for clip in clips)):
         raise InputError(f"{path}: has no labelled test split; give the list of the development test clips")

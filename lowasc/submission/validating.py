@@ -21,6 +21,7 @@ from lowasc.submission.yaml_text import MAX_YAML_BYTES
 MAX_FAULTS = 1_000_000  # once it has found this many, no further table is read
 _TABLES_AT_ONCE = 5
 _BYTES_WORTH_PROCESSES = 2**23
+_OPEN_PACKAGES: "dict[int, tuple[_Checker, Package]]" = {}  # forked workers inherit these, and unpack for themselves
 
 
 @dataclass
@@ -67,7 +68,6 @@ def validate(path: str | Path, *, rules: str | Rules = DEFAULT_RULES, clips: str
             checker.check_package(str(path), package, zipped=True)
     else:
         checker.check_single_table(path)
-    checker.check_tables()
     return checker.result
 
 
@@ -76,8 +76,18 @@ def _is_zip(path: Path) -> bool:
         return path.suffix.lower() == ".zip" or stream.read(4) == b"PK\x03\x04"
 
 
-def _faults_of(table: tuple[str, bytes], *, form: Form, expected: Sequence[str] | None) -> list[Fault]:
-    return check_table(*table, form, expected)
+def _check_size(package: Package, name: str, limit: int) -> None:
+    if package.sizes[name] > limit:
+        raise InputError(f"{name}: is larger than the limit of {limit:,} bytes")
+
+
+def _faults_of(key: int, name: str) -> tuple[bool, list[Fault]]:
+    """Whether the table could be read, and its faults."""
+    checker, package = _OPEN_PACKAGES[key]
+    try:
+        return True, check_table(name, package.read(name), checker.form, checker.expected)
+    except DamagedError as error:
+        return False, [Fault(name, None, str(error))]
 
 
 @dataclass
@@ -86,7 +96,7 @@ class _Checker:
     rules: Rules
     expected: Sequence[str] | None
     result: Validation
-    waiting: list[tuple[str, bytes]] = field(default_factory=list)  # tables that are read and not yet checked
+    waiting: list[str] = field(default_factory=list)  # tables that are yet to be checked
 
     def fault(self, file: str, cause: str) -> None:
         self.result.faults.append(Fault(file, None, cause))
@@ -104,7 +114,9 @@ class _Checker:
         elif not self.form.model_a_device:
             self.result.notes.append(f"in a submission the table must be named {suffixes}")
         self.result.notes.append("a table does not show its model, so the budget is NOT CHECKED")
-        self._check_table(Package({str(path): path.stat().st_size}, lambda _: path.read_bytes()), str(path))
+        package = Package({str(path): path.stat().st_size}, lambda _: path.read_bytes())
+        self._check_table(package, str(path))
+        self._check_waiting(package)
 
     def check_package(self, name: str, package: Package, *, zipped: bool) -> None:
         self.result.faults += package.faults
@@ -126,6 +138,7 @@ class _Checker:
             if zipped and not placed:
                 self.fault(f"{folder}/", f"is at the wrong depth or place in the zip, which must be {layout}")
             self._check_system(package, folder, label, files)
+        self._check_waiting(package)
 
     def _system_folders(self, package: Package, *, zipped: bool) -> dict[str, list[str]]:
         """The names of the files in each folder that is meant to be one of this task's systems."""
@@ -177,27 +190,31 @@ class _Checker:
         self.result.notes.append("without a meta.yaml, the names and the budget are NOT CHECKED, only the tables")
         for table in tables:
             self._check_table(package, table)
+        self._check_waiting(package)
 
     def _check_table(self, package: Package, name: str) -> None:
         if len(self.result.faults) >= MAX_FAULTS:
             self.result.notes.append(f"{name} is NOT CHECKED, after {MAX_FAULTS:,} faults")
-        elif (content := self._read(package, name, MAX_TABLE_BYTES)) is not None:
-            self.result.tables += 1
-            self.waiting.append((name, content))
-            if len(self.waiting) == _TABLES_AT_ONCE:
-                self.check_tables()
+            return
+        _check_size(package, name, MAX_TABLE_BYTES)
+        self.waiting.append(name)
+        if len(self.waiting) == _TABLES_AT_ONCE:
+            self._check_waiting(package)
 
-    def check_tables(self) -> None:
-        """Check the waiting tables side by side."""
-        tables, self.waiting = self.waiting, []
-        workers = worker_count() if sum(len(content) for _, content in tables) > _BYTES_WORTH_PROCESSES else 1
-        check = partial(_faults_of, form=self.form, expected=self.expected)
-        for faults in map_in_order(check, tables, workers=workers, heavy=True):
-            self.result.faults += faults
+    def _check_waiting(self, package: Package) -> None:
+        names, self.waiting = self.waiting, []
+        cores = worker_count() if sum(package.sizes[name] for name in names) > _BYTES_WORTH_PROCESSES else 1
+        workers = cores + (cores > 1)  # one more, so that five tables leave no core idle for the last
+        _OPEN_PACKAGES[id(self)] = self, package
+        try:
+            for read, faults in map_in_order(partial(_faults_of, id(self)), names, workers=workers, heavy=True):
+                self.result.tables += read
+                self.result.faults += faults
+        finally:
+            del _OPEN_PACKAGES[id(self)]
 
     def _read(self, package: Package, name: str, limit: int) -> bytes | None:
-        if package.sizes[name] > limit:
-            raise InputError(f"{name}: is larger than the limit of {limit:,} bytes")
+        _check_size(package, name, limit)
         try:
             return package.read(name)
         except DamagedError as error:

@@ -174,3 +174,15 @@ def test_damaged_zips_and_files_never_crash():
         place = generator.randrange(len(files[name]))
         text = files[name][:place] + generator.choice('\t\n\r":-[&!\0 ') + files[name][place + 1 :]
         assert {fault.file for fault in validate(zipped(files | {name: text})).faults} <= {name}
+
+
+def test_tables_checked_side_by_side_give_the_same_faults(monkeypatch):
+    names = [f"{number}.wav" for number in range(3000)]
+    with zipfile.ZipFile("entry.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for seed in range(7):
+            random_table([*names, names[seed]][seed + 1 :], SCENES, seed).write("table.csv")
+            archive.writestr(f"{seed}/output.csv", Path("table.csv").read_text() + "\n" * seed)
+    alone = validate("entry.zip", rules="dcase2025")
+    monkeypatch.setattr("lowasc.submission.validating._BYTES_WORTH_PROCESSES", 0)
+    monkeypatch.setattr("lowasc.submission.validating.worker_count", lambda: 2)
+    assert (alone.tables, len(alone.faults)) == (7, 21) and validate("entry.zip", rules="dcase2025") == alone
