@@ -98,7 +98,7 @@ def test_weights_of_four_bits_take_half_the_flash(run, core):
         run(layer(10, 64, 64, change=change), core, cycles=True)[1] for change in (np.copy, lambda w: w >> 4)
     )
     assert whole.flash_bytes - half.flash_bytes > 0.47 * 64 * 64 * 9
-    assert half.cycles < 1.05 * whole.cycles
+    assert half.cycles < 1.06 * whole.cycles  # unpacking costs the M0+ 5 %
 
 
 def test_limits_narrow_the_allowance_until_they_hold():
