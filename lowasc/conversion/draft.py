@@ -62,13 +62,13 @@ class Draft:
     def is_float32(self, tensor: int) -> bool:
         return self.graph.tensors[tensor].type == schema.TensorType.FLOAT32
 
-    def constant(self, tensor: int) -> np.ndarray | None:
-        """The values of a float32, int32, int64 or bool constant, or None for any other tensor."""
+    def constant(self, tensor: int, types: Sequence[str] = ("float32", "int32", "int64", "bool")) -> np.ndarray | None:
+        """The values of a constant of one of the `types`, or None for any other tensor."""
         if tensor == ABSENT:
             return None
         described = self.graph.tensors[tensor]
         stored = self.model.buffers[described.buffer].data
-        if stored is None or not len(stored) or _TYPES[described.type] not in ("float32", "int32", "int64", "bool"):
+        if stored is None or not len(stored) or _TYPES[described.type] not in types:
             return None
         return np.frombuffer(stored, _TYPES[described.type]).reshape(self.shape(tensor))
 

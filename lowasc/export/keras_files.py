@@ -21,7 +21,7 @@ KerasModel = Any  # of tf_keras, which is Keras 2, or of Keras 3
 
 # Keras imports whichever module a file names, so only those that hold its own layers and their parts may be named.
 _MODULES = re.compile(
-    r"(tf_)?keras(\.(layers|models|initializers|regularizers|constraints|mixed_precision))?"
+    r"(tf_)?keras(\.(layers|models|initializers|regularizers|constraints|mixed_precision|dtype_policies|quantizers))?"
     r"|(tf_)?keras\.src\.((models|engine)\.(functional|sequential)|ops\.(numpy|nn)|layers\.core\.tf_op_layer)"
     r"|tensorflow_model_optimization\.python\.core\.(sparsity|clustering|quantization)\.keras(\.\w+)+"
 )

@@ -1,13 +1,23 @@
 """Rewrites that fold padding, constants and activations into the layer beside them."""
 
+from collections.abc import Callable
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from firmware_export.flatbuffer import add_buffer
 from lowasc.conversion.draft import ABSENT, Draft, Operator, activation_of
 from lowasc.conversion.roles import WEIGHTED
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 LAYERS = (*CONVOLUTIONS, "FULLY_CONNECTED")
+_ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
+    "CAST": np.asarray,
+    "ADD": np.add,
+    "SUB": np.subtract,
+    "MUL": np.multiply,
+    "DIV": np.divide,
+}
 
 
 def bias_of(draft: Draft, layer: Operator) -> np.ndarray | None:
@@ -15,6 +25,20 @@ def bias_of(draft: Draft, layer: Operator) -> np.ndarray | None:
     if len(layer.inputs) < 3 or layer.inputs[2] == ABSENT:
         return np.zeros(draft.shape(layer.outputs[0])[-1], np.float32)
     return draft.constant(layer.inputs[2])
+
+
+def _fold_constants(draft: Draft, operator: Operator) -> bool:
+    """Keras 3 stores a quantised layer's weights as integers, and leaves their scaling to the graph."""
+    function, result = _ARITHMETIC.get(draft.kind(operator)), operator.outputs[0]
+    if function is None or not draft.is_float32(result) or result in draft.graph.outputs or activation_of(operator):
+        return False
+    operands = [draft.constant(tensor, ("float32", "int8")) for tensor in operator.inputs]
+    if any(operand is None for operand in operands):
+        return False
+    values = np.asarray(function(*operands), np.float32)
+    draft.graph.tensors[result].buffer = add_buffer(draft.model, values.tobytes())
+    draft.replace(operator)
+    return True
 
 
 def _fold_padding(draft: Draft, operator: Operator) -> bool:
@@ -111,4 +135,4 @@ def _fold_chomp(draft: Draft, operator: Operator) -> bool:
     return True
 
 
-REWRITES = (_fold_chomp, _fold_padding, _fold_factor, _fold_offset, _fuse_activation)
+REWRITES = (_fold_constants, _fold_chomp, _fold_padding, _fold_factor, _fold_offset, _fuse_activation)

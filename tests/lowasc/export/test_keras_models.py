@@ -159,3 +159,16 @@ def test_a_budget_that_pruning_cannot_meet_is_refused_before_tuning(tmp_path, da
     with pytest.raises(CheckError, match=cause):
         compress(tmp_path / "model.h5", data, rules=rules_with_limits(year, limit_bytes=limit), output=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_model_that_keras_quantised_to_four_bits_exports_as_plain_layers(data, tmp_path):
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    model = keras.Sequential([keras.Input((6, 8, 1)), layers.Flatten(), layers.Dense(16, "relu"), layers.Dense(3)])
+    model.quantize("int4")
+    model.save(tmp_path / "small.keras")
+    np.save(tmp_path / "inputs.npy", np.load(data)["inputs"])
+    path = export(
+        tmp_path / "small.keras", precision="int8", calibration=tmp_path / "inputs.npy", output=tmp_path / "m.tflite"
+    ).path
+    assert [kernel.shape for kernel in kernels(path)] == [(16, 48), (3, 16)]
