@@ -84,7 +84,7 @@ def test_normalisations_and_running_sums(dtype):
 @pytest.mark.parametrize(("dtype", "time_axis"), [("int8", 1), ("int16", 2), ("float32", 2)])
 def test_resampling(dtype, time_axis):
     model = Model(6, dtype)
-    x = model.input((1, 6, 8, 4), zero_point=0)  # with which TFLite Micro pads in SPACE_TO_BATCH_ND, whatever it is
+    x = model.input((1, 6, 8, 4), zero_point=0)
     for size, flag in (((6, 19), None), ((13, 8), "alignCorners"), ((4, 17), "halfPixelCenters")):
         model.output(resize(model, x, "NEAREST_NEIGHBOR", size, flag))
         model.output(*[resize(model, x, "BILINEAR", size, flag)] if dtype != "int16" else [])
@@ -97,16 +97,20 @@ def test_resampling(dtype, time_axis):
         wide = model.operator(
             "DEPTH_TO_SPACE", [x], model.tensor((1, 12, 16, 1), like=x), "DepthToSpaceOptions", blockSize=2
         )
-        blocks, margins = model.integers([2, 3]), model.integers([(1, 1), (0, 1)])
-        batch = model.operator("SPACE_TO_BATCH_ND", [x, blocks, margins], model.tensor((6, 4, 3, 4), like=x))
-        crops = model.integers([(0, 3), (2, 0)])
-        model.output(
-            deep,
-            wide,
-            batch,
-            model.operator("BATCH_TO_SPACE_ND", [batch, blocks, crops], model.tensor((1, 5, 7, 4), like=x)),
-        )
+        model.output(deep, wide)
     check(model.to_bytes(), time_axis=time_axis)
+
+
+@pytest.mark.parametrize(("dtype", "time_axis"), [("int8", 1), ("float32", 2)])
+def test_space_to_batch_and_back(dtype, time_axis):
+    """LiteRT is the oracle, since what TFLite Micro pads with varies from run to run."""
+    model = Model(6, dtype)
+    x = model.input((1, 6, 8, 4))
+    blocks, margins = model.integers([2, 3]), model.integers([(1, 1), (0, 1)])
+    batch = model.operator("SPACE_TO_BATCH_ND", [x, blocks, margins], model.tensor((6, 4, 3, 4), like=x))
+    crops = model.integers([(0, 3), (2, 0)])
+    model.output(batch, model.operator("BATCH_TO_SPACE_ND", [batch, blocks, crops], model.tensor((1, 5, 7, 4), like=x)))
+    check(model.to_bytes(), time_axis=time_axis, oracle=run_litert)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
