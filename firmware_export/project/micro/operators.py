@@ -78,6 +78,9 @@ def check_supported(graph: Graph) -> None:
         faults = [f"{operator.name} {fault}" for part, operator in operators for fault in _faults(part, operator)]
     except IndexError:
         raise InputError("it is damaged: an operator lacks one of its tensors") from None
+    widths = (part.tensors[item.inputs[-1]].data for part, item in operators if item.name == "SPACE_TO_BATCH_ND")
+    if any(padding is None or padding.any() for padding in widths):
+        faults.append("a SPACE_TO_BATCH_ND with padding, which it fills with whatever its memory held")
     if any(tensor.free_axes for part in graph.subgraphs for tensor in part.tensors):
         faults.append("a loop or a branch whose shapes are not fixed")
     if faults:

@@ -223,6 +223,15 @@ def test_what_the_runtime_cannot_load_is_refused_naming_int8(dtype, weights, cau
         check_supported(read_graph(convolution(dtype, weights)))
 
 
+def test_padding_that_the_runtime_leaves_unset_is_refused():
+    model = Model(dtype="float32")
+    x = model.input((1, 6, 8, 4))
+    operands = [x, model.integers([2, 1]), model.integers([(1, 1), (0, 0)])]
+    model.output(model.operator("SPACE_TO_BATCH_ND", operands, model.tensor((2, 4, 8, 4), like=x)))
+    with pytest.raises(InputError, match="SPACE_TO_BATCH_ND with padding"):
+        embedded(model.to_bytes())
+
+
 def test_missing_kernels_are_all_named():
     model = Model(dtype="float32")
     model.output(model.unary("GELU", model.unary("SIGN", model.input((1, 4)))))
