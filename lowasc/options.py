@@ -9,10 +9,16 @@ from lowasc.errors import InputError
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-Precision = Literal["float32", "float16", "int8", "int16x8"]
+Precision = Literal["float32", "float16", "int8", "int16x8", "int4"]  # int4 is int8 with weights of four bits
 Value = TypeVar("Value")
 
-_NARROW_TO_WIDE: tuple[Precision, ...] = ("int8", "int16x8", "float16", "float32")
+_NARROW_TO_WIDE: tuple[Precision, ...] = ("int4", "int8", "int16x8", "float16", "float32")
+_SMALLEST_FOUR_BIT_KERNEL = 64
+
+
+def bits_of_kernel(values: int, bits: int) -> int:
+    """A kernel of a few values keeps 8 bits in int4: it would save next to nothing, and is often a fixed filter."""
+    return bits if values >= _SMALLEST_FOUR_BIT_KERNEL else max(bits, 8)
 
 
 def widest(precisions: Iterable[Precision]) -> Precision:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from lowasc.audit.counting import WIDTHS, Models, count
-from lowasc.audit.inventory import ExportPrecision
 from lowasc.audit.verdict import LayerCost, Verdict
+from lowasc.options import Precision
 from lowasc.rules import Rules
 
 
-def advise(verdict: Verdict, models: Models, rules: Rules, precision: ExportPrecision | None) -> Iterator[str]:
+def advise(verdict: Verdict, models: Models, rules: Rules, precision: Precision | None) -> Iterator[str]:
     """Sentences for each limit that is broken or could not be checked."""
     if rules.judges_each_model and len(models) > 1:
         for model in models:

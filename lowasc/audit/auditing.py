@@ -7,17 +7,18 @@ from typing import Any
 
 from lowasc.audit.advice import advise
 from lowasc.audit.counting import WIDTHS, Models, count
-from lowasc.audit.inventory import ExportPrecision, Inventory
+from lowasc.audit.inventory import Inventory
 from lowasc.audit.readers import read_inventory
 from lowasc.audit.verdict import Verdict
 from lowasc.errors import InputError
+from lowasc.options import Precision
 from lowasc.rules import DEFAULT_RULES, Rules, rules_named
 
 
 def audit(
     *models: object,
     rules: str | Rules = DEFAULT_RULES,
-    precision: ExportPrecision | None = None,
+    precision: Precision | None = None,
     input_shape: Sequence[int] | None = None,
     count_zeros: bool = False,
     streaming: bool = False,
@@ -75,7 +76,7 @@ def _without_zeros(inventory: Inventory) -> Inventory:
     return replace(inventory, layers=tuple(layers))
 
 
-def _notes(verdict: Verdict, models: Models, rules: Rules, precision: ExportPrecision | None) -> Iterator[str]:
+def _notes(verdict: Verdict, models: Models, rules: Rules, precision: Precision | None) -> Iterator[str]:
     for name, inventory in models:
         yield from (f"{name}: {note}" if len(models) > 1 else note for note in inventory.notes)
         for layer in inventory.layers:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lowasc.audit.inventory import ExportPrecision, Inventory, Layer, Official, Weights, largest, total
+from lowasc.audit.inventory import Inventory, Layer, Official, Weights, largest, total
 from lowasc.audit.verdict import Check, LayerCost, Verdict
+from lowasc.options import Precision, bits_of_kernel
 from lowasc.rules import Rules
 
 Models = Sequence[tuple[str, Inventory]]
@@ -18,7 +19,7 @@ class Widths(NamedTuple):
 
 
 # Float16 weights are widened as they are used, so the activations stay float32.
-WIDTHS: dict[ExportPrecision, Widths] = {
+WIDTHS: dict[Precision, Widths] = {
     "float32": Widths(32, 32, 4),
     "float16": Widths(16, 16, 4),
     "int16x8": Widths(8, 64, 2),
@@ -27,7 +28,7 @@ WIDTHS: dict[ExportPrecision, Widths] = {
 }
 
 
-def count(models: Models, rules: Rules, precision: ExportPrecision | None) -> Verdict:
+def count(models: Models, rules: Rules, precision: Precision | None) -> Verdict:
     """The figures and checks of a verdict, without its advice and notes."""
     costs = [[_cost(name, layer, rules, precision) for layer in inventory.layers] for name, inventory in models]
     join = largest if rules.judges_each_model else total
@@ -68,7 +69,7 @@ def count(models: Models, rules: Rules, precision: ExportPrecision | None) -> Ve
     )
 
 
-def _cost(model: str, layer: Layer, rules: Rules, precision: ExportPrecision | None) -> LayerCost:
+def _cost(model: str, layer: Layer, rules: Rules, precision: Precision | None) -> LayerCost:
     precision = precision or layer.precision
     if layer.stays_float and precision and precision.startswith("int"):
         precision = "float32"
@@ -97,7 +98,7 @@ def stored_bytes(weights: Sequence[Weights], *, skip_zeros: bool) -> int:
     return sum(-(-(tensor.nonzero if skip_zeros else tensor.count) * tensor.bits // 8) for tensor in weights)
 
 
-def _converted(layer: Layer, precision: ExportPrecision) -> Sequence[Weights]:
+def _converted(layer: Layer, precision: Precision) -> Sequence[Weights]:
     """The tensors that an export would store."""
     kernel_bits, bias_bits, activation_bytes = WIDTHS[precision]
     if precision.startswith("float"):
@@ -105,18 +106,19 @@ def _converted(layer: Layer, precision: ExportPrecision) -> Sequence[Weights]:
     # Batch norm folds into the biases, which are then zero no more.
     biases = layer.added_biases + sum(tensor.count for tensor in layer.weights if tensor.role == "vector")
     bits = 8 * activation_bytes if layer.macs == 0 else kernel_bits  # a mask or a table is stored as activations are
-    kernels = [replace(tensor, type=f"int{bits}", bits=bits) for tensor in layer.weights if tensor.role == "kernel"]
+    widths = [(tensor, bits_of_kernel(tensor.count, bits)) for tensor in layer.weights if tensor.role == "kernel"]
+    kernels = [replace(tensor, type=f"int{own}", bits=own) for tensor, own in widths]
     vectors = ((biases, bias_bits), (layer.operands, 8 * activation_bytes))
     return kernels + [Weights("vector", count, count, f"int{bits}", bits) for count, bits in vectors if count > 0]
 
 
-def _ram(inventory: Inventory, precision: ExportPrecision | None) -> int | None:
+def _ram(inventory: Inventory, precision: Precision | None) -> int | None:
     if precision and inventory.peak_values is not None:
         return inventory.peak_values * WIDTHS[precision].activation_bytes
     return inventory.peak_bytes
 
 
-def _official(models: Models, rules: Rules, precision: ExportPrecision | None) -> Official | None:
+def _official(models: Models, rules: Rules, precision: Precision | None) -> Official | None:
     year = rules.name.partition(" ")[0]
     if not all(year in inventory.official for _, inventory in models):
         return None

@@ -9,7 +9,6 @@ from lowasc.options import Precision
 if TYPE_CHECKING:
     import numpy as np
 
-ExportPrecision = Precision | Literal["int4"]  # int4 is int8 with weights of four bits
 Shape = tuple[int, ...]
 # A vector is a bias or any other tensor of one axis. Batch norm has a scale and a shift (norm), and two statistics.
 Role = Literal["kernel", "vector", "norm", "statistic", "front end"]

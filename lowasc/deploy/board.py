@@ -35,7 +35,7 @@ class Board:
         flash_model(self.flash_model)
 
     def faults(self, system: "System") -> list[str]:
-        """Each limit that the system's int8 firmware would break. The system need not be trained."""
+        """Each limit that the system's integer firmware would break. The system need not be trained."""
         if missing := missing_tools(self.core):
             raise InputError(f"sizing to a board needs {', '.join(missing)}; {how_to_get_tools(self.core)}")
         with TemporaryDirectory() as scratch:

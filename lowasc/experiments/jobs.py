@@ -115,7 +115,7 @@ def _system_job(recipe: Recipe, grid: Grid, name: str, point: _Point, names: _Na
     options = {
         **recipe.model_dump(include={"data", *SPLIT_OPTIONS}),
         **grid.model_dump(include={"epochs", "precision", "prune", "refit", "board", "device"}),
-        **grid.model_dump(include={"subset", "minutes", "unlabelled"}, exclude_none=True),
+        **grid.model_dump(include={"subset", "minutes", "unlabelled", "sparsity"}, exclude_none=True),
         **{"model": point.model and point.model.located, "features": point.features, "seed": point.seed},
         **{
             "settings": point.settings | responses,

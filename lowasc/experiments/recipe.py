@@ -119,6 +119,7 @@ class Grid(_Table):
     rules: _Name | None = None
     precision: _Word[Precision] | None = None
     prune: bool = False
+    sparsity: str | None = None
     refit: bool = False
     board: BoardLimits | None = None
     subset: _Path | None = None

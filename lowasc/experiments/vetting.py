@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lowasc.training.planning import Plan
     from lowasc.training.survey import Survey
 
-_PLANNED = ("features", "epochs", "settings", "rules", "precision", "prune")
+_PLANNED = ("features", "epochs", "settings", "rules", "precision", "prune", "sparsity")
 
 
 def missing_files(jobs: Sequence[Job]) -> list[str]:
@@ -85,7 +85,7 @@ class _Planner:
             self._subsets.add(subset)
         if options["model"] is None and options.get("start_from"):
             return self.plan(self._origin(job))
-        key = repr([options[name] for name in ("model", "board", *_PLANNED)])
+        key = repr([options.get(name) for name in ("model", "board", *_PLANNED)])
         if key not in self._plans:
             self._plans[key] = plan_training(
                 options["model"] or likely_presets(self.survey(job))[0],
@@ -93,7 +93,7 @@ class _Planner:
                 classes=len(self._dataset.classes),
                 survey=self.survey(job),
                 board=board_of(options),
-                **{name: options[name] for name in _PLANNED},
+                **{name: options.get(name) for name in _PLANNED},
             )
         if options["teacher"]:
             self._plans[key].check_teachable()

@@ -12,7 +12,6 @@ import numpy as np
 from firmware_export.graph import read_graph
 from firmware_export.metadata import ENTRY_NAME, OutputKind
 from firmware_export.model_files import is_tflite
-from lowasc.audit.inventory import ExportPrecision
 from lowasc.conversion.draft import is_export
 from lowasc.conversion.roles import INTEGER, WEIGHTED
 from lowasc.conversion.tidy import drop_final_softmax, tidy
@@ -25,6 +24,7 @@ from lowasc.inference.hearing import HeldOutScore
 from lowasc.inference.options import DataOptions
 from lowasc.inference.outside import output_kind
 from lowasc.io.outputs import check_output_file, output_file
+from lowasc.options import Precision
 
 if TYPE_CHECKING:
     from torch import nn
@@ -37,7 +37,7 @@ _HDF5_MARK = b"\x89HDF\r\n\x1a\n"
 @dataclass(frozen=True, repr=False)
 class ExportResult:
     path: Path
-    precision: ExportPrecision
+    precision: Precision
     file_bytes: int
     inputs: dict[str, list[int]]  # each one's shape, by name
     operators: dict[str, int]  # how many of each kind
@@ -60,7 +60,7 @@ def export(
     source: "str | Path | System | nn.Module",
     *,
     output: str | Path,
-    precision: ExportPrecision | None = None,
+    precision: Precision | None = None,
     calibration: str | Path | None = None,
     input_shape: Sequence[int] | None = None,
     features: str | None = None,
@@ -107,22 +107,23 @@ def export(
 
 
 def system_file(
-    source: "str | Path | System", *, precision: ExportPrecision | None = None, float16: bool = True
+    source: "str | Path | System", *, precision: Precision | None = None, float16: bool = True
 ) -> tuple[bytes, ExportResult]:
     """A system's checked .tflite file for a device, which is not written.
 
-    By default it is int8, or floating point where no member has an integer form: float32 unless `float16` may be used.
+    By default it is int8, or int4 if it was trained so. Where no member has an integer form it is floating point:
+    float32 unless `float16` may be used.
     """
     check_precision(precision)
     system, name = _open_system(source)
     if precision is None and any("int8" in member.classifier.precisions for member in system.members):
-        precision = "int8"
+        precision = "int4" if system.precision == "int4" else "int8"
     precision = precision or (system.precision if float16 else "float32")
     opened = _system_source(system, name, precision, DataOptions())
     return convert(opened, precision=precision, output=Path())
 
 
-def convert(source: Source, *, precision: ExportPrecision, output: Path) -> tuple[bytes, ExportResult]:
+def convert(source: Source, *, precision: Precision, output: Path) -> tuple[bytes, ExportResult]:
     """The checked contents of the file, which is not yet written."""
     _check_calibration(source.name, precision, given=source.calibration is not None)
     tidy(source.draft)
@@ -165,7 +166,7 @@ def check_precision(precision: str | None) -> None:
         raise InputError(f"no precision is called {precision!r}; choose from {', '.join(LIMITS)}")
 
 
-def _check_calibration(name: str, precision: ExportPrecision, *, given: bool) -> None:
+def _check_calibration(name: str, precision: Precision, *, given: bool) -> None:
     if precision in INTEGER_PRECISIONS and not given:
         raise InputError(
             f"{name}: {precision} needs typical inputs, from which to learn the ranges of the activations; give a data "
@@ -216,10 +217,10 @@ def _open_system(source: "str | Path | System") -> tuple["System", str]:
     return (source, "the system") if isinstance(source, System) else (System.load(source), str(source))
 
 
-def _system_source(system: "System", name: str, precision: ExportPrecision, options: DataOptions) -> Source:
+def _system_source(system: "System", name: str, precision: Precision, options: DataOptions) -> Source:
     from lowasc.export.from_system import system_source
 
-    return system_source(system, name=name, precision="int8" if precision == "int4" else precision, options=options)
+    return system_source(system, name=name, precision=precision, options=options)
 
 
 def _open_outside_model(model: object, options: DataOptions, input_shape: tuple[int, ...] | None) -> Source:

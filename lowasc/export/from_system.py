@@ -121,7 +121,7 @@ def _check_members(system: System, *, name: str, precision: Precision) -> tuple[
             "distil it into a network with `lowasc train --teacher`, and export that"
         )
     floating = tuple(index for index, member in enumerate(system.members) if "int8" not in member.classifier.precisions)
-    if precision in ("int8", "int16x8") and len(floating) == len(system.members):
+    if precision.startswith("int") and len(floating) == len(system.members):
         kind = system.members[0].model.kind
         raise InputError(f"{name}: a model of kind {kind} loses too much in {precision}; use float16 or float32")
     return floating

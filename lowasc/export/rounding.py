@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_export.metadata import OutputKind
-from lowasc.audit.inventory import ExportPrecision
 from lowasc.conversion.draft import Draft, Operator
 from lowasc.conversion.roles import INTEGER
 from lowasc.errors import InputError, listed
@@ -20,6 +19,7 @@ from lowasc.export.integers.ranges import Ranges, joined, measure_extremes, reca
 from lowasc.export.judging import EXTREMES, Yardstick, extreme_inputs, typical_inputs
 from lowasc.export.quiet import converting
 from lowasc.export.source import Source
+from lowasc.options import Precision
 
 INTEGER_PRECISIONS = {"int8": 8, "int16x8": 16, "int4": 4}  # each one's bits in a plan
 
@@ -40,7 +40,7 @@ class _Attempt(NamedTuple):
 
 
 def in_precision(
-    source: Source, precision: ExportPrecision, kind: OutputKind | None
+    source: Source, precision: Precision, kind: OutputKind | None
 ) -> tuple[Draft, list[np.ndarray], list[np.ndarray], list[str]]:
     """The graph, its outputs and those of float32 for the probes and then other examples, and notes."""
     limits, extremes = LIMITS[precision], extreme_inputs(source)

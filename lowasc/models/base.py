@@ -34,8 +34,8 @@ class Classifier(nn.Module):
     hold. All of its values lie in `state_dict()`: loading builds it on the meta device, then assigns the stored ones.
     """
 
-    # The precisions that it may ship in. Training takes the first that meets the budget.
-    precisions: ClassVar[tuple[Precision, ...]] = ("float16", "int8", "int16x8", "float32")
+    # The precisions that it may ship in. Training takes the first that meets the budget, but int4 only if asked.
+    precisions: ClassVar[tuple[Precision, ...]] = ("float16", "int8", "int16x8", "float32", "int4")
     exportable: ClassVar[bool] = True
 
     def scale_logits(self, factor: float) -> None:

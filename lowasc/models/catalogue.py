@@ -44,7 +44,7 @@ KINDS = {
     "mobile": ("mobile", "MobileNetwork"),
     "compact": ("compact", "CompactNetwork"),
     "sliding": ("sliding", "SlidingNetwork"),
-    "branched": ("sliding", "BranchedNetwork"),
+    "branched": ("branched", "BranchedNetwork"),
     "bcresnet": ("broadcast", "BcResNet"),
     "tfsepnet": ("broadcast", "TfSepNet"),
     "gmm": ("gmm", "MixtureClassifier"),

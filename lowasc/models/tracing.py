@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 OPSET = 18
 IR_VERSION = 8
 
-_UNARY = {"relu": "Relu", "exp": "Exp", "log": "Log", "tanh": "Tanh", "sigmoid": "Sigmoid", "sqrt": "Sqrt"}
+_UNARY = {name: name.title() for name in ("relu", "exp", "log", "tanh", "sigmoid", "sqrt", "abs")}
 _BINARY = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "eq": "Equal"}
 _REDUCTIONS = {"mean": "ReduceMean", "amax": "ReduceMax", "sum": "ReduceSum"}
 _RESHAPES = ("flatten", "unflatten", "squeeze", "unsqueeze", "reshape", "view")

@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     features: Tensor  # normalised
     targets: Tensor  # probabilities
     teacher: Tensor | None  # its softened probabilities
+    embedding: Tensor | None  # the teachers'
     coloured: Tensor  # whether each clip has passed another microphone
 
 
@@ -64,7 +65,9 @@ class Augmenter:
             factors = (signed(len(features), 1, 1, 1, like=features) * schedule.contrast).exp()
             features = torch.lerp(features.mean(3, keepdim=True), features, factors)
         coloured = self._colour(features, indices)
-        return Batch(self._mask((features - self._mean) / self._deviation), targets, teacher, coloured)
+        classes = targets.shape[1]
+        taught = (None, None) if teacher is None else (teacher[:, :classes], teacher[:, classes:])
+        return Batch(self._mask((features - self._mean) / self._deviation), targets, *taught, coloured)
 
     def _examples(self, indices: np.ndarray, frames: int | None) -> tuple[Tensor, Tensor, Tensor | None]:
         task = self._task
@@ -73,8 +76,12 @@ class Augmenter:
         teacher = None if task.teacher is None else task.teacher[indices]
         if task.lessons and teacher is not None:
             rows, targets, teacher = task.lessons.swap(indices, np.stack(list(rows)), targets, teacher)
-        softened = None if teacher is None else (self._tensor(teacher) / self._schedule.teacher_temperature).softmax(1)
+        softened = None if teacher is None else self._softened(self._tensor(teacher))
         return self._tensor(self._warp_time(rows, frames)), self._tensor(targets), softened
+
+    def _softened(self, teacher: Tensor) -> Tensor:
+        logits, embedding = teacher.tensor_split([len(self._task.classes)], 1)
+        return torch.cat([(logits / self._schedule.teacher_temperature).softmax(1), embedding], 1)
 
     def _colour(self, features: Tensor, indices: np.ndarray) -> Tensor:
         """Pass some clips through other microphones, in place, and say which."""

@@ -47,10 +47,10 @@ def keeping_finished_stages() -> Iterator[None]:
 class Checkpoint:
     """Named by a digest of all that decides the result, so that no other training ever resumes from it."""
 
-    def __init__(self, network: nn.Module, task: Task, zeros: int) -> None:
+    def __init__(self, network: nn.Module, task: Task) -> None:
         names = [clip.name for clip in (*task.train.clips, *task.validation.clips)]
-        timed = task.deadline is not None
-        digest = hashlib.sha256(repr((network, task.front_end, task.schedule, task.seed, zeros, names, timed)).encode())
+        settings = (task.front_end, task.schedule, task.seed, task.compression, task.deadline is not None)
+        digest = hashlib.sha256(repr((network, settings, names)).encode())
         initial = [tensor.cpu().numpy() for tensor in network.state_dict().values()]
         teacher = [] if task.teacher is None else [task.teacher]
         # The normalisation stands for the audio, as it changes with any training clip. The first clip's features stand

@@ -41,18 +41,18 @@ def is_network(model: ModelSpec) -> bool:
     return model.kind not in FITTERS or model.kind == "fcnn"
 
 
-def fit(model: ModelSpec, task: Task, *, zeros: int = 0) -> Fitted:
+def fit(model: ModelSpec, task: Task) -> Fitted:
     if model.kind in FITTERS:
         module, function = FITTERS[model.kind]
         return getattr(import_module(f"lowasc.training.{module}"), function)(model, task)
     network = new_network(model, task)
-    return Fitted(model, network, fit_network(network, task, zeros=zeros))
+    return Fitted(model, network, fit_network(network, task))
 
 
-def go_on(fitted: Fitted, task: Task, *, zeros: int = 0) -> Fitted:
+def go_on(fitted: Fitted, task: Task) -> Fitted:
     """A copy of a network, trained further. Its history follows on from the first."""
     network = deepcopy(fitted.classifier)
-    history = fit_network(network, task, zeros=zeros)
+    history = fit_network(network, task)
     later = (epoch.model_copy(update={"epoch": len(fitted.history) + epoch.epoch}) for epoch in history)
     return Fitted(fitted.model, network, (*fitted.history, *later))
 

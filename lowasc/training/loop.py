@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import numpy as np
 import torch
@@ -16,15 +16,17 @@ from lowasc.features import FrontEnd
 from lowasc.metrics import macro_accuracy, macro_log_loss
 from lowasc.models import ModelSpec, build_classifier
 from lowasc.models.base import Classifier, channels_last, logits_in_batches
-from lowasc.models.sliding import BranchedNetwork
+from lowasc.models.branched import BranchedNetwork
 from lowasc.progress import note
 from lowasc.system_format import Epoch
 from lowasc.training.augmentation import Augmenter, Batch
 from lowasc.training.checkpoint import Checkpoint, Groups
 from lowasc.training.drawing import draw_epoch, example_chances
+from lowasc.training.linear import fit_dynamics
+from lowasc.training.mimicry import Mimic
 from lowasc.training.optimiser import Optimiser
 from lowasc.training.processor import has_bfloat16, training_device, training_state
-from lowasc.training.pruning import Pruner
+from lowasc.training.pruning import Pruner, prunable_weights
 from lowasc.training.quantisation import round_weights, rounded_activations, rounded_weights
 from lowasc.training.tall_kernels import through_spectra
 from lowasc.training.task import Task, sample_indices
@@ -34,6 +36,8 @@ _VALIDATIONS = 25  # points of the validation curve, at most; every epoch is sco
 _VALIDATED_SHARE = 0.15  # of the frames that training hears: scoring more would cost over a twentieth of its time
 _WATCHED_FROM = 0.25  # share of the epochs, as in the official baseline
 _STEPS_BETWEEN_CUTS = 20
+# Weights of four bits flip between two steps however low the rate. They stop here, so that batch norm can catch up.
+_SETTLED_FROM = 0.97
 
 
 def new_network(model: ModelSpec, task: Task) -> Classifier:
@@ -43,16 +47,18 @@ def new_network(model: ModelSpec, task: Task) -> Classifier:
         return build_classifier(model, task.front_end.shape, len(task.classes))
 
 
-def fit_network(network: Classifier, task: Task, *, zeros: int = 0) -> tuple[Epoch, ...]:
-    """Train `network` in place, pruning `zeros` of its weights, and return the training curves.
+def fit_network(network: Classifier, task: Task) -> tuple[Epoch, ...]:
+    """Train `network` in place, and return the training curves.
 
     An interrupted call resumes from its checkpoint, and ends with the weights that it would have had anyway.
     """
     schedule, device = task.schedule, training_device()
-    checkpoint = Checkpoint(network, task, zeros)
+    checkpoint = Checkpoint(network, task)
+    if isinstance(network, BranchedNetwork):
+        fit_dynamics(network.dynamics, task)
     history, saved = checkpoint.load()
     network.to(device).to(memory_format=torch.channels_last)
-    run = _Run(network, task, zeros)
+    run = _Run(network, task)
     best = saved.get("best", {})
     if history:
         note(f"Resuming after epoch {len(history)} of {schedule.epochs}.")
@@ -71,8 +77,8 @@ def fit_network(network: Classifier, task: Task, *, zeros: int = 0) -> tuple[Epo
     checkpoint.finish(history, run.state | {"best": best})
     if best:
         network.load_state_dict(best)
-    if schedule.quantised_epochs:
-        round_weights(network)
+    if schedule.quantised_epochs or task.compression.weight_bits < 8:
+        round_weights(network, task.compression.weight_bits)
     network.eval()
     return tuple(history)
 
@@ -100,12 +106,12 @@ def takes_frames(network: Classifier, front_end: FrontEnd, frames: int) -> bool:
 class _Run:
     """A place in the schedule, counted in its steps. To meet a deadline, the place runs ahead of the steps taken."""
 
-    def __init__(self, network: Classifier, task: Task, zeros: int) -> None:
+    def __init__(self, network: Classifier, task: Task) -> None:
         self._network, self._task, schedule = network, task, task.schedule
         self._device = next(network.parameters()).device
         self._augment = Augmenter(task, self._device)
         self._chances = example_chances(task)
-        self._pruner = Pruner(network, zeros)
+        self._pruner = Pruner(network, task.compression)
         self._crop_frames = crop_frames(task.front_end, schedule.crop_seconds)
         if self._crop_frames and not takes_frames(network, task.front_end, self._crop_frames):
             raise InputError(
@@ -113,12 +119,15 @@ class _Run:
                 f"crop_seconds ({schedule.crop_seconds:g}), to {task.front_end.clip_seconds + 1:g} for whole clips"
             )
         self._optimiser = Optimiser(network, schedule)
+        embeds = task.teacher is not None and task.teacher.shape[1] > len(task.classes)
+        self._mimic = Mimic(network, task) if embeds else None
         self._steps = steps_an_epoch(len(task.train.targets), schedule.batch_size)
         self._place, self._end = 0.0, schedule.epochs * self._steps
         self._quantised_from = max(schedule.epochs - schedule.quantised_epochs, 0) * self._steps
         self._whole_from = math.ceil(schedule.epochs * (1 - schedule.uncropped_share) - 0.5) * self._steps
         # The best epoch must be fully pruned and, if asked, quantised.
-        self._kept_from = math.ceil(schedule.epochs * (Pruner.END if zeros else _WATCHED_FROM)) * self._steps
+        kept_share = Pruner.END if task.compression.prunes else _WATCHED_FROM
+        self._kept_from = math.ceil(schedule.epochs * kept_share) * self._steps
         if schedule.quantised_epochs:
             self._kept_from = max(self._kept_from, self._quantised_from + 1)
         self._best_accuracy = 0.0
@@ -131,11 +140,17 @@ class _Run:
     @property
     def state(self) -> Groups:
         counts = torch.tensor([self._place, self._best_accuracy], dtype=torch.float64)
-        return {"network": self._network.state_dict(), "optimiser": self._optimiser.state, "run": {"counts": counts}}
+        state = {"network": self._network.state_dict(), "optimiser": self._optimiser.state, "run": {"counts": counts}}
+        if self._mimic:
+            state |= {"mimic": self._mimic.state_dict(), "mimic's optimiser": self._mimic.optimiser.state}
+        return state
 
     def restore(self, state: Groups) -> None:
         self._network.load_state_dict(state["network"])
         self._optimiser.restore(state["optimiser"])
+        if self._mimic:
+            self._mimic.load_state_dict(state["mimic"])
+            self._mimic.optimiser.restore(state.get("mimic's optimiser", {}))
         self._place, self._best_accuracy = state["run"]["counts"].tolist()
 
     def epoch(self, epoch: int, advance: Callable[[float], None]) -> float:
@@ -153,14 +168,21 @@ class _Run:
             if quantised:
                 calibration = task.normalisation.apply(task.train.features[sample_indices(task.train)])
                 stack.enter_context(rounded_activations(network, torch.as_tensor(calibration, device=self._device)))
+            if self._mimic:
+                stack.enter_context(self._mimic.listening())
             for step, indices in enumerate(np.array_split(draw_epoch(self._chances, random), self._steps)):
                 before, progress = self.progress, min((self._place + 0.5) / self._end, 1)
                 if step % _STEPS_BETWEEN_CUTS == 0:
                     self._pruner.cut(progress)
-                with rounded_weights(network) if quantised else nullcontext():
-                    loss = self._loss(indices, frames, reduced_precision=not quantised)
+                with self._rounded(quantised=quantised):
+                    loss = self._loss(self._augment(indices, frames), reduced_precision=not quantised)
                     loss.backward()
+                if task.compression.weight_bits < 8 and progress > _SETTLED_FROM:
+                    for weight in prunable_weights(network):
+                        weight.grad = None
                 self._optimiser.step(progress)
+                if self._mimic:
+                    self._mimic.optimiser.step(progress)
                 self._pruner.hold()
                 losses.append(loss.detach())
                 self._place = min(self._place + self._stride(), phase_end)
@@ -178,7 +200,8 @@ class _Run:
         task, validation = self._task, self._task.validation
         if not len(validation.targets) or not (self.progress == 1 or self._is_validated(epoch)):
             return Epoch(epoch=epoch + 1, train_loss=loss)
-        logits = logits_in_batches(self._network, validation.features, task.normalisation.apply)
+        with self._rounded(quantised=False):
+            logits = logits_in_batches(self._network, validation.features, task.normalisation.apply)
         probabilities = softmax(validation.pool(logits))
         return Epoch(
             epoch=epoch + 1,
@@ -195,6 +218,10 @@ class _Run:
         self._best_accuracy = accuracy
         return True
 
+    def _rounded(self, *, quantised: bool) -> AbstractContextManager[None]:
+        bits = self._task.compression.weight_bits
+        return rounded_weights(self._network, bits) if quantised or bits < 8 else nullcontext()
+
     def _is_validated(self, epoch: int) -> bool:
         task, schedule, whole = self._task, self._task.schedule, self._task.front_end.shape[2]
         cost = len(task.validation.targets) * whole / (len(task.train.targets) * (self._crop_frames or whole))
@@ -209,9 +236,14 @@ class _Run:
         share_of_time_left = (self._clock - before) / max(self._task.deadline - before, 1e-9)
         return max(1, (self._end - self._place) * share_of_time_left)
 
-    def _loss(self, indices: np.ndarray, frames: int | None, *, reduced_precision: bool) -> Tensor:
-        batch, network = self._augment(indices, frames), self._network
-        features = channels_last(batch.features)
+    def _loss(self, batch: Batch, *, reduced_precision: bool) -> Tensor:
+        loss = self._class_loss(batch, reduced_precision=reduced_precision)
+        if self._mimic is None or batch.embedding is None:
+            return loss
+        return loss + self._task.schedule.embedding_weight * self._mimic.error(batch.embedding)
+
+    def _class_loss(self, batch: Batch, *, reduced_precision: bool) -> Tensor:
+        network, features = self._network, channels_last(batch.features)
         reduced_precision = reduced_precision and has_bfloat16(self._device)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=reduced_precision):
             if not isinstance(network, BranchedNetwork):

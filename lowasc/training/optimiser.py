@@ -40,7 +40,7 @@ class Optimiser:
 
     def __init__(self, network: nn.Module, schedule: Schedule) -> None:
         self._schedule = schedule
-        self._parameters = dict(network.named_parameters())
+        self._parameters = {name: value for name, value in network.named_parameters() if value.requires_grad}
         kernels = [value for value in self._parameters.values() if value.ndim > 1]
         inner = [kernel for kernel in kernels[1:-1] if kernel.shape[1] > 1] if schedule.optimiser == "muon" else []
         groups = [

@@ -11,6 +11,7 @@ from lowasc.models import MODELS, ModelSpec, model_named, own_model
 from lowasc.options import Precision, look_up, split_options
 from lowasc.rules import Rules, rules_named
 from lowasc.training.budget import Candidate, FirmwareLimits, meet_budget, with_fitting_width
+from lowasc.training.compression import Compression, Pattern
 from lowasc.training.fitting import FITTERS, is_network
 from lowasc.training.loop import crop_frames, steps_an_epoch, takes_frames
 from lowasc.training.presets import PRESETS, Preset
@@ -26,7 +27,7 @@ class Plan:
     schedule: Schedule
     rules: Rules
     precision: Precision
-    zeros: int = 0  # weights to prune
+    compression: Compression
 
     def __repr__(self) -> str:
         return f"Plan({self.as_options()})"
@@ -57,6 +58,7 @@ def plan_training(
     rules: str | Rules | None = None,
     precision: Precision | None = None,
     prune: bool = False,
+    sparsity: str | None = None,
     board: FirmwareLimits | None = None,
 ) -> Plan:
     """Resolve names and presets, without reading audio. Raises CheckError if the model cannot meet the budget.
@@ -72,14 +74,15 @@ def plan_training(
     if epochs is None and "epochs" not in map(str.lower, settings or ()) and survey:
         epochs = preset.epochs_for(steps_an_epoch(survey.examples(front_end.clip_seconds), schedule.batch_size))
     schedule = schedule if epochs is None else schedule.changed({"epochs": epochs})
-    if (prune and spec.kind in FITTERS) or (schedule.quantised_epochs and not is_network(spec)):
+    pattern = None if sparsity is None else Pattern.named(sparsity)
+    if ((prune or pattern) and spec.kind in FITTERS) or (schedule.quantised_epochs and not is_network(spec)):
         raise InputError(f"pruning and quantisation-aware tuning are for the small networks, not for {spec.kind}")
-    if schedule.quantised_epochs and precision not in (None, "int8"):
-        raise InputError(f"quantisation-aware tuning prepares for int8, not for {precision}")
+    if schedule.quantised_epochs and precision not in (None, "int8", "int4"):
+        raise InputError(f"quantisation-aware tuning prepares for int8 or int4, not for {precision}")
     if schedule.quantised_epochs or board:
         precision = precision or "int8"
     rules = rules_named(preset.rules if rules is None else rules)
-    candidate = Candidate(spec, front_end, classes, rules, precision or preset.precision, board)
+    candidate = Candidate(spec, front_end, classes, rules, precision or preset.precision, board, pattern)
     if not prune or spec.kind == "mobile":
         candidate = with_fitting_width(candidate)
     if is_network(spec) and schedule.crop_seconds and schedule.crop_seconds == preset.schedule.crop_seconds:

@@ -89,6 +89,7 @@ _WORDS = Schedule(
 )
 _SCENE_FEATURES = "logmel60-fft_size=2048-power=2-mel_scale=htk-mel_norm=peak-log_offset=1e-8"
 _WORD_FEATURES = "board-pad=zeros-hop=160"
+_LISTENER_FEATURES = "board-bands=96-window=hann-window_length=1024-hop=400-mel_scale=htk-log_offset=1e-4"
 _STUDENT_FEATURES = "logmel128-window=hann-window_length=4096-hop=1024-high_hz=16000-mel_scale=htk-log_offset=1e-4"
 _DSM_FEATURES = "logmel64-window=hann-window_length=2048-hop=1024-high_hz=16000-log_offset=1e-4"
 
@@ -113,7 +114,9 @@ PRESETS: Mapping[str, Preset] = {
     ),
     "scenes": Preset("branched", _SCENE_FEATURES, "dcase2021", _SCENES, "int8", (1500, 20_000), longest_seconds=30),
     "words": Preset("sliding", _WORD_FEATURES, "dcase2021", _WORDS, "int8", (2000, 20_000), True, longest_seconds=4),
-    "listener": Preset("sliding", "board", "dcase2021", _LISTENER, "int8", (1500, 12_000), longest_seconds=10),
+    "listener": Preset(
+        "sliding", _LISTENER_FEATURES, "dcase2021", _LISTENER, "int8", (1500, 12_000), longest_seconds=10
+    ),
     "ding-15": Preset("gmm", "cqt"),
     **{name: Preset(name, rules="none") for name in ("cnn8", "svm", "bls")},
     **{name: Preset(name, _DSM_FEATURES, "none") for name in MODELS if name.startswith(("fcnn", "dsm"))},

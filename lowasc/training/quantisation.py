@@ -1,4 +1,4 @@
-"""Quantisation-aware tuning, on the grids that the int8 export uses."""
+"""Quantisation-aware training, on the grids that the int8 and int4 exports use."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,24 +9,34 @@ import torch
 from torch import Tensor, nn
 
 from lowasc.models.base import ConvBlock
+from lowasc.options import bits_of_kernel
 from lowasc.training.pruning import prunable_weights
 
+_FOUR_BIT_REACH = 2.5  # root mean squares: where clipping and rounding together harm normal weights least
 
-def round_weights(network: nn.Module) -> None:
-    """Put each output channel on its symmetric int8 grid.
+
+def round_weights(network: nn.Module, bits: int = 8) -> None:
+    """Put each output channel on its symmetric grid.
 
     Folding batch norm only scales a channel, and its grid with it, so the export finds these same integers.
     """
-    for weight in prunable_weights(network):
-        step = weight.data.abs().amax(tuple(range(1, weight.ndim)), keepdim=True).clamp_min(1e-30) / 127
-        weight.data.copy_((weight.data / step).round() * step)
+    for parameter in prunable_weights(network):
+        weight, levels = parameter.data, 2 ** (bits_of_kernel(parameter.numel(), bits) - 1) - 1
+        # An int4 dense layer has one scale for all channels.
+        axes = tuple(range(0 if levels == 7 and weight.ndim == 2 else 1, weight.ndim))
+        bound = weight.abs().amax(axes, keepdim=True)
+        if levels == 7:
+            unpruned = (weight != 0).sum(axes, keepdim=True).clamp_min(1)
+            bound = bound.minimum(_FOUR_BIT_REACH * (weight.square().sum(axes, keepdim=True) / unpruned).sqrt())
+        step = bound.clamp_min(1e-30) / levels
+        weight.div_(step).round_().clamp_(-levels, levels).mul_(step)
 
 
 @contextmanager
-def rounded_weights(network: nn.Module) -> Iterator[None]:
+def rounded_weights(network: nn.Module, bits: int = 8) -> Iterator[None]:
     """Gradients taken inside belong to the rounded weights; the optimiser then applies them to the exact ones."""
     exact = [weight.data.clone() for weight in prunable_weights(network)]
-    round_weights(network)
+    round_weights(network, bits)
     try:
         yield
     finally:

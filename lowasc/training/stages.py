@@ -18,7 +18,6 @@ def fit_in_stages(
     everything: Task | None,
     *,
     anew: bool,
-    zeros: int,
 ) -> tuple[Fitted, Fitted | None]:
     """The classifier that never saw the validation clips, and the one that learnt `everything`, if that is given.
 
@@ -43,4 +42,4 @@ def fit_in_stages(
     note(f"Training {'again' if anew else 'further'} on all {len(everything.train.sources):,} clips.")
     if anew:
         return fitted, replace(fit(last, fitted.model), history=fitted.history)
-    return fitted, go_on(fitted, last, zeros=zeros)
+    return fitted, go_on(fitted, last)

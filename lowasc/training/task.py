@@ -14,6 +14,7 @@ from lowasc.features import FeatureSet, FrontEnd, Normalisation, extract
 from lowasc.models import ModelSpec
 from lowasc.models.base import Classifier, Examples
 from lowasc.system_format import Epoch
+from lowasc.training.compression import Compression
 from lowasc.training.schedule import Schedule
 
 _SAMPLE_BYTES = 8 * 2**20
@@ -74,7 +75,7 @@ class Lessons(Protocol):
     def swap(
         self, indices: np.ndarray, features: np.ndarray, targets: np.ndarray, teacher: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The batch with some of its rows replaced. `teacher` holds log-probabilities."""
+        """The batch with some of its rows replaced. `teacher` is as a task's."""
 
 
 def sample_indices(part: Labelled) -> NDArray[np.intp]:
@@ -99,8 +100,9 @@ class Task:
     validation: Labelled
     schedule: Schedule
     seed: int = 0
-    teacher: NDArray[np.float32] | None = None  # (training examples, classes) log-probabilities
+    teacher: NDArray[np.float32] | None = None  # for each training example, log-probabilities and then any embedding
     lessons: Lessons | None = None
+    compression: Compression = Compression()  # noqa: RUF009 (it is frozen)
     stage: str = "Training"  # its name in the progress; none shows without one
     events: Path | None = None  # a folder for TensorBoard's
     deadline: float | None = None  # on `time.monotonic`; the loop hastens its schedule to end by then

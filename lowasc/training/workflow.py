@@ -62,6 +62,7 @@ def train(
     rules: str | Rules | None = None,
     precision: Precision | None = None,
     prune: bool = False,
+    sparsity: str | None = None,
     board: FirmwareLimits | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
@@ -88,8 +89,10 @@ def train(
         unlabelled: Recordings for the teacher to label.
         start_from: A trained network to tune further. `model` may then be left out, or name its preset.
         rules: The budget, or "none". By default the preset's, or dcase2021.
-        precision: In which the system is to ship. By default float16 or, if only that fits, int8.
+        precision: In which the system is to ship. By default float16 or, if only that fits, int8. With int4 the
+            network learns on weights of four bits.
         prune: Zero just enough weights to meet the budget.
+        sparsity: "N:M", to keep only N of every M weights. From "1:4" on, the firmware is faster.
         board: A `lowasc.deploy.Board` that the firmware must suit. A mobile network is sized to it.
         label_column, group_column, split_column: As for `load_dataset`.
         tensorboard: A folder for TensorBoard's events.
@@ -135,6 +138,7 @@ def train(
             rules=rules,
             precision=precision,
             prune=prune,
+            sparsity=sparsity,
             board=board,
         )
 
@@ -154,7 +158,8 @@ def train(
 
     note(f"Training {plan.name} on {len(split.train):,} clips, with {len(split.validation):,} for validation.")
     task = Task.of(split, dataset.classes, plan.front_end, plan.schedule, seed, survey.seconds)
-    task = replace(task, events=None if tensorboard is None else Path(tensorboard), deadline=deadline)
+    events = None if tensorboard is None else Path(tensorboard)
+    task = replace(task, compression=plan.compression, events=events, deadline=deadline)
     if origin:
         task = replace(task, normalisation=origin.normalisation)
     labelled = partial(Labelled.of, classes=task.classes, front_end=task.front_end, seconds=survey.seconds)
@@ -170,9 +175,7 @@ def train(
     if teachers:
         task, last = teachers.teach(task), last and teachers.teach(last)
     with keeping_finished_stages():
-        fitted, final = fit_in_stages(
-            partial(_fit, plan, origin), task, last, anew=refit or not joins, zeros=plan.zeros
-        )
+        fitted, final = fit_in_stages(partial(_fit, plan, origin), task, last, anew=refit or not joins)
         system = calibrated_system(
             fitted, task, split.test, name=plan.name, precision=plan.precision, refitted=final, seconds=survey.seconds
         )
@@ -204,9 +207,9 @@ def _scored(system: System, plan: Plan, first: Sequence[Clip], last: Sequence[Cl
 
 def _fit(plan: Plan, origin: Origin | None, task: Task, model: ModelSpec | None) -> Fitted:
     if origin is None:
-        return fit(model or plan.model, task, zeros=plan.zeros)
+        return fit(model or plan.model, task)
     network = origin.network(task)
-    return Fitted(plan.model, network, fit_network(network, task, zeros=plan.zeros))
+    return Fitted(plan.model, network, fit_network(network, task))
 
 
 def _identity(model: ModelSpec) -> object:

@@ -1,14 +1,10 @@
 """Scores to read a system's own beside: a linear model's, and its own through other microphones."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
 
 from lowasc.combine import softmax
 from lowasc.data.evaluation import Score
@@ -17,23 +13,15 @@ from lowasc.metrics import macro_accuracy, macro_log_loss
 from lowasc.models.base import Examples
 from lowasc.system import Member
 from lowasc.training import microphones
-from lowasc.training.sampling import spread_evenly
+from lowasc.training.linear import fit_linear, linear_examples
 from lowasc.training.task import Labelled
-
-_LINEAR_EXAMPLES = 6000  # over all classes, so that the fit takes seconds
-_SPREAD = 0.3  # of each statistic. It acts as C = 0.09 would, an argument that scikit-learn is renaming
 
 
 def linear_score(train: Labelled, scored: Labelled, classes: Sequence[str]) -> Score:
     """Logistic regression on each band's mean, deviation and mean change from frame to frame."""
-    chosen = spread_evenly(train.targets, max(1, _LINEAR_EXAMPLES // len(classes)), seed=0)
-    points = _statistics(train, chosen)
-    scaler = StandardScaler().fit(points)
-    model = LogisticRegression(class_weight="balanced")
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(scaler.transform(points) * _SPREAD, train.targets[chosen])
-    probabilities = model.predict_proba(scaler.transform(_statistics(scored, np.arange(len(scored.targets)))) * _SPREAD)
-    return _score(np.log(probabilities + 1e-30), scored)
+    chosen = linear_examples(train.targets, len(classes))
+    model = fit_linear(_statistics(train, chosen), train.targets[chosen], len(classes))
+    return _score(model.logits(_statistics(scored, np.arange(len(scored.targets)))), scored)
 
 
 def score_through_microphones(member: Member, scored: Labelled) -> Score | None:

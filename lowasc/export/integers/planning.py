@@ -1,5 +1,6 @@
 """Chooses 8 or 16 bits for each layer: 8, unless that harms the outputs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from lowasc.conversion.roles import KEEP_SCALE, statistics
 from lowasc.errors import listed
 from lowasc.export.integers.grids import ScaleGroups
 from lowasc.export.integers.quantising import INPUTS, OUTPUTS, Plan, quantise
+from lowasc.options import bits_of_kernel
 
 Error = Callable[[Draft], float]  # how far a graph's outputs stray
 
@@ -26,7 +28,11 @@ class Planner:
 
     def plain(self, bits: int) -> dict[Operator | str, int]:
         plan = dict.fromkeys([*self.operators, OUTPUTS, *[INPUTS] * (not self.float_inputs)], max(bits, 8))
-        plan |= {operator: 4 for operator in self.operators if bits == 4 and self.draft.kind(operator) in LAYERS}
+        plan |= {
+            operator: bits_of_kernel(math.prod(self.draft.shape(operator.inputs[1])), bits)
+            for operator in self.operators
+            if self.draft.kind(operator) in LAYERS
+        }
         return plan | {operator: 16 for operator in statistics(self.draft) if operator in plan}
 
     def write(self, plan: Plan) -> Draft:

@@ -20,6 +20,7 @@ from lowasc.training.teaching.tables import TableTeacher
 _FOLDS = 4
 _MOST_ROWS = 20_000
 _SPREAD = 0.3  # of each value that the head takes: the less, the more its default penalty counts
+_EMBEDDING_VALUES = 128
 _ROUNDS = 3  # in which the unlabelled sounds that the head is surest of join its examples
 
 
@@ -41,8 +42,7 @@ class Knowledge:
 def log_probabilities(teacher: OpenTeacher, outputs: np.ndarray, known: Knowledge) -> np.ndarray:
     """(sounds, classes), from the teacher's (sounds, values)."""
     chance = 1 / len(known.classes)
-    if (outputs >= 0).all() and np.allclose(outputs.sum(1), 1, atol=0.05):
-        outputs = np.log(outputs + PROBABILITY_FLOOR)
+    outputs = _as_logits(outputs)
     if teacher.classes and same_classes(known.classes, teacher.classes):
         logits, named = outputs[:, np.array(match_classes(known.classes, teacher.classes))], True
     else:
@@ -66,9 +66,27 @@ def log_probabilities(teacher: OpenTeacher, outputs: np.ndarray, known: Knowledg
     return log_softmax(logits, axis=1)
 
 
+def embedding_of(outputs: np.ndarray, classes: int) -> np.ndarray:
+    """The outputs' principal components, with a mean square of 1. None are left of outputs no wider than `classes`."""
+    if outputs.shape[1] <= classes:
+        return outputs[:, :0]
+    points = _standardised(_as_logits(outputs))
+    components = points @ np.linalg.eigh(points.T @ points).eigenvectors[:, -_EMBEDDING_VALUES:]
+    return components / (np.sqrt(np.square(components).mean()) + 1e-12)
+
+
+def _as_logits(outputs: np.ndarray) -> np.ndarray:
+    are_probabilities = (outputs >= 0).all() and np.allclose(outputs.sum(1), 1, atol=0.05)
+    return np.log(outputs + PROBABILITY_FLOOR) if are_probabilities else outputs
+
+
+def _standardised(outputs: np.ndarray) -> np.ndarray:
+    return (outputs - outputs.mean(0)) / np.maximum(outputs.std(0), 1e-6 + 0.05 * outputs.std(0).mean())
+
+
 def _through_head(outputs: np.ndarray, known: Knowledge) -> tuple[np.ndarray, float]:
     """Calibrated logits, and the accuracy on clips whose sources the head had not seen."""
-    points = _SPREAD * (outputs - outputs.mean(0)) / np.maximum(outputs.std(0), 1e-6 + 0.05 * outputs.std(0).mean())
+    points = _SPREAD * _standardised(outputs)
     # Each class's sources take turns among the folds.
     _, first = np.unique(known.groups[known.whole], return_index=True)
     sources = known.groups[known.whole][first[np.argsort(known.targets[first], kind="stable")]]

@@ -84,7 +84,7 @@ def _start(clip: Clip, seconds: float, length: float, loud: bool, random: np.ran
 @dataclass(frozen=True, eq=False, repr=False)
 class HeardLessons:
     targets: NDArray[np.float32]  # (clips + lessons, classes): the labels, or where there are none the teachers' view
-    teacher: NDArray[np.float32]  # (lessons, classes) log-probabilities
+    teacher: NDArray[np.float32]  # for each lesson, log-probabilities and then any embedding
     features: Sequence[np.ndarray]  # of each lesson, not normalised
     by_clip: Sequence[Sequence[int]]  # the lessons in which each training clip comes first
 

@@ -18,7 +18,7 @@ from lowasc.features.extraction import as_excerpt
 from lowasc.progress import note, progress_bar
 from lowasc.training.leaks import apart_from
 from lowasc.training.task import Labelled, Task
-from lowasc.training.teaching.heads import Knowledge, log_probabilities
+from lowasc.training.teaching.heads import Knowledge, embedding_of, log_probabilities
 from lowasc.training.teaching.hearing import HearingTeacher
 from lowasc.training.teaching.lessons import HeardLessons, Lesson, draw_lessons, lesson_front_end
 from lowasc.training.teaching.opening import OpenTeacher, Teacher, open_teacher
@@ -97,9 +97,12 @@ class Teachers:
                 opinions.append(np.log(_with_blends(opinion, lessons) + PROBABILITY_FLOOR))
             else:
                 opinions.append(log_probabilities(teacher, heard[teacher], knowledge))
-        taught = (logsumexp(opinions, axis=0) - np.log(len(opinions))).astype(np.float32)
+        parts = [logsumexp(opinions, axis=0) - np.log(len(opinions))]
+        if task.schedule.embedding_weight:
+            parts += [embedding_of(outputs, len(task.classes)) for outputs in heard.values()]
+        taught = np.concatenate(parts, axis=1, dtype=np.float32)
         of_clips, of_lessons = taught[: len(known)], taught[len(known) :]
-        targets = np.where(known.any(1, keepdims=True), known, softmax(of_clips, axis=1))
+        targets = np.where(known.any(1, keepdims=True), known, softmax(of_clips[:, : len(task.classes)], axis=1))
         by_clip: list[list[int]] = [[] for _ in known]
         for place, lesson in enumerate(lessons):
             by_clip[lesson.recordings[0]].append(place)

@@ -10,6 +10,8 @@ import soundfile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import PyRecordReader_New
 
@@ -19,11 +21,13 @@ from lowasc.features import front_end_named
 from lowasc.inference import predict
 from lowasc.models import build_classifier, model_named
 from lowasc.system import System
-from lowasc.training import checkpoint, choosing, loop, microphones, plan_training, processor, train
+from lowasc.training import Schedule, checkpoint, choosing, loop, microphones, plan_training, processor, train
 from lowasc.training.drawing import draw_epoch, example_chances
+from lowasc.training.linear import fit_dynamics
+from lowasc.training.sampling import measure
 from lowasc.training.survey import Survey
 from lowasc.training.tall_kernels import through_spectra
-from lowasc.training.task import Labelled
+from lowasc.training.task import Labelled, Task
 from tests.lowasc.training.patterns import pattern_task
 
 RATE = 8000
@@ -243,6 +247,27 @@ def test_a_microphone_reaches_only_the_colour_branch():
     coloured = microphones.heard_through(features, microphones.simulated(front_end, "scoring")[:2], front_end)
     change = (network(features, apart=True) - network(coloured, apart=True)).abs().amax((1, 2))
     assert max(change[:2]) < 1e-6 < 1e-4 < change[2]
+    torch.testing.assert_close(network.dynamics(features), network.dynamics(coloured))
+
+
+def test_the_linear_branch_is_scikit_learns_and_keeps_a_typical_clips_logits_when_pruned(tiny_scenes):
+    dataset = load_dataset(tiny_scenes)
+    task = Task.of(split_dataset(dataset), dataset.classes, front_end_named("logmel", clip_seconds=1), Schedule())
+    dynamics = build_classifier(model_named("branched"), task.front_end.shape, 3).dynamics
+    fit_dynamics(dynamics, task)
+    points, logits = measure(dynamics.statistics, task), measure(dynamics.forward, task)
+    scaled = 0.3 * StandardScaler().fit_transform(points)
+    oracle = LogisticRegression(class_weight="balanced").fit(scaled, task.train.targets)
+    np.testing.assert_allclose(logits, 0.75 * oracle.decision_function(scaled), atol=0.03)
+    dynamics.weight[:, ::2] = 0
+    np.testing.assert_allclose(measure(dynamics.forward, task).mean(0), logits.mean(0), atol=1e-3)
+
+
+@pytest.mark.parametrize(("shape", "classes"), [((1, 256, 1500), 50), ((2, 3, 1), 2), ((1, 60, 7), 15)])
+def test_the_linear_branch_suits_any_input_and_stays_small(shape, classes):
+    network = build_classifier(model_named("branched"), shape, classes).eval()
+    assert network(torch.randn(2, *shape)).shape == (2, classes)
+    assert network.dynamics.weight.numel() <= 8192
 
 
 def test_the_running_norm_trains_as_it_ships():

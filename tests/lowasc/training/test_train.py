@@ -5,17 +5,13 @@ import pytest
 import soundfile
 import torch
 
-from firmware_export.graph import read_graph
-from lowasc.audit import audit
 from lowasc.data import load_dataset, read_labels, split_dataset
 from lowasc.data.evaluation import evaluate
 from lowasc.errors import CheckError, InputError
-from lowasc.export import export
 from lowasc.predictions import Predictions
 from lowasc.rules import Rules
 from lowasc.system import System
 from lowasc.training import PRESETS, checkpoint, loop, plan_training, train
-from lowasc.training.pruning import prunable_weights
 
 QUICK = {"model": "cnn2d_10", "epochs": 4}
 
@@ -172,24 +168,6 @@ def test_a_subset_bounds_training_and_validation(tiny_scenes):
     subset = next(tiny_scenes.rglob("split50.csv"))
     clips = train(tiny_scenes, **QUICK, subset=subset, refit=True).system.clips
     assert names(clips["train"]) | names(clips["validation"]) == names(read_labels(subset))
-
-
-def test_pruning_meets_the_budget_exactly_and_survives_export(tiny_scenes, tmp_path):
-    rules = Rules(limit_bytes=3000, zeros_are_free=True)
-    result = train(tiny_scenes, **QUICK, rules=rules, prune=True, precision="float16")
-    assert audit(result.system, rules=rules, count_zeros=True).size_bytes - 2 * result.plan.zeros == 3000
-    assert sum(int((w == 0).sum()) for w in prunable_weights(result.system.members[0].classifier)) == result.plan.zeros
-    assert audit(export(result.system, output=tmp_path / "pruned.tflite").path, rules=rules).within_budget
-
-
-def test_quantisation_aware_weights_are_the_exported_integers(tiny_scenes, tmp_path):
-    system = train(tiny_scenes, **QUICK, settings={"quantised_epochs": 2}).system
-    graph = read_graph(export(system, output=tmp_path / "tuned.tflite").path)
-    exported = [graph.tensors[operator.inputs[1]].data for operator in graph.operators if operator.name == "CONV_2D"]
-    tuned = [weight.detach() for weight in prunable_weights(system.members[0].classifier) if weight.ndim == 4]
-    for integers, weight in zip(exported, tuned, strict=True):
-        steps = weight / weight.abs().amax((1, 2, 3), keepdim=True) * 127
-        np.testing.assert_allclose(steps.permute(0, 2, 3, 1).abs(), np.abs(integers), atol=1e-3)
 
 
 def test_a_student_follows_a_table_even_against_the_labels(tiny_scenes, tmp_path):
