@@ -123,7 +123,7 @@ class Unit:
             self._included[path] = package_text(path)
 
     def constant(self, array: np.ndarray, role: str) -> str:
-        """The name of a flat, word-aligned array in flash."""
+        """The name of a flat array in flash, aligned to 8 bytes."""
         return self._constants.setdefault((array.dtype, array.tobytes()), f"{role}_{len(self._constants)}")
 
     def filler(self, dtype: np.dtype, number: float, count: int) -> str:

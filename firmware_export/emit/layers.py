@@ -82,7 +82,9 @@ def job_of(stage: Stage, timetable: Timetable, network_macs: float) -> Node | Co
     else:
         accumulates = bool(stage.streaming and stage.streaming.accumulates)
         job = _column_job(node, 2 if time_axis == 2 else 1, accumulates=accumulates)
-    return replace(job, share=node.macs / network_macs) if isinstance(job, ConvolutionJob) else job
+    if isinstance(node, Convolution) and isinstance(job, ConvolutionJob):
+        return replace(job, share=node.macs / network_macs, rectified=node.rectified)
+    return job
 
 
 def _output_step(stage: Stage) -> Value:

@@ -188,6 +188,7 @@ class Convolution(Node):
     weight_scales: np.ndarray | None = None  # of a float layer with integer weights, by filter
     pool: tuple[int, int] = (1, 1)  # a fused max pool's height and width; only the axis across time can exceed 1
     raw: bool = False  # the output is the bare sums of products of stored integers
+    rectified: bool = False  # the input comes straight from a ReLU in int8: its zero point is -128, and much is zero
 
     @property
     def macs(self) -> int:

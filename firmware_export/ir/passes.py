@@ -48,9 +48,21 @@ def simplify(network: Network) -> None:
     fuse_maps(network)
     settle_constant_channels(network)
     drop_unread_channels(network)
+    _mark_rectified(network)
     for node in network.nodes:
         if isinstance(node, Loop):
             simplify(node.body)
+
+
+def _mark_rectified(network: Network) -> None:
+    rectified = set()
+    for node in network.nodes:
+        if isinstance(node, Convolution):
+            node.rectified = node.inputs[0] in rectified
+            if node.output.dtype == np.int8 and node.output.zero_point == -128:
+                rectified.add(node.output)
+        elif isinstance(node, Reshape) and node.inputs[0] in rectified:
+            rectified.add(node.output)
 
 
 def fuse_pools(network: Network, timetable: Timetable) -> None:

@@ -70,6 +70,7 @@ class ConvolutionJob(ColumnJob):
     share: float = 1.0  # of the network's MACs. Unrolling a layer with a small one costs flash and gains little
     slices: int = 1  # `weights` holds so many sets of filters, of which a call uses number `edges / SLICE`
     raw: bool = False  # the target takes the bare sums of products of stored values; see portable.sums
+    rectified: bool = False  # see Convolution
     steps: int = 1  # see BatchedJob
     allowance: Allowance = Allowance()  # noqa: RUF009 (it is frozen)
 

@@ -99,8 +99,10 @@ def select(
         if not keep_all:
             plain = _scored(scorer, chooser.choose(_best_first(scorer, objective, trial), trial), trial)
             plain = _tempered(systems, targets, plain, counted) if combination.method == "weighted" else plain
-        losses = [_losses(_outputs(systems, choice), targets, objective) for choice in (plain, best)]
-        gain = estimate(losses[0] - losses[1], _weights(targets, counted), units)
+        gain = Estimate(0.0, 0.0)
+        if (plain.members, plain.combination) != (best.members, best.combination):
+            losses = [_losses(_outputs(systems, choice), targets, objective) for choice in (plain, best)]
+            gain = estimate(losses[0] - losses[1], _weights(targets, counted), units)
         chosen.append(best if gain.value >= errors_needed(len(systems)) * gain.standard_error else plain)
         if trial == 0:
             on_all_clips = best, plain, gain

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _TASK_VALUES = 2**17  # of features that a worker holds at once
 _TASK_CLIPS = 40
-_OPEN_PREDICTORS: dict[int, Predictor] = {}  # forked workers inherit these, so that no task carries its model
 
 
 class Listener(Protocol):
@@ -154,18 +153,13 @@ def _outputs(predictor: Predictor, clips: Sequence[Clip], *, workers: int) -> np
     values = sum(math.prod(front_end.shape) for front_end in predictor.front_ends)
     size = max(1, min(_TASK_VALUES // values, _TASK_CLIPS, len(clips) // workers))
     tasks = [[as_excerpt(clip) for clip in clips[start : start + size]] for start in range(0, len(clips), size)]
-    key, results = id(predictor), []
-    _OPEN_PREDICTORS[key] = predictor
-    try:
-        with progress_bar("Predicting", len(clips)) as advance:
-            for outputs in map_in_order(partial(_run_task, key), tasks, workers=workers if predictor.on_cpu else 1):
-                results.append(outputs)
-                advance(len(outputs))
-    finally:
-        del _OPEN_PREDICTORS[key]
+    results = []
+    with progress_bar("Predicting", len(clips)) as advance:
+        for outputs in map_in_order(partial(_run_task, predictor), tasks, workers=workers if predictor.on_cpu else 1):
+            results.append(outputs)
+            advance(len(outputs))
     return np.concatenate(results)
 
 
-def _run_task(key: int, excerpts: list[Excerpt]) -> np.ndarray:
-    predictor = _OPEN_PREDICTORS[key]
+def _run_task(predictor: Predictor, excerpts: list[Excerpt]) -> np.ndarray:
     return predictor.run([compute_excerpts(front_end, excerpts) for front_end in predictor.front_ends])

@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 
 _TASKS_AHEAD = 4  # for each worker
 
+_inherited: Callable[[Any], Any]  # in a forked worker, the function that it maps
+
 
 def worker_count(workers: int | None = None) -> int:
     """`workers` if given, or else $OMP_NUM_THREADS, or else the cores that this process may use."""
@@ -38,7 +40,10 @@ def worker_count(workers: int | None = None) -> int:
 def map_in_order(
     function: Callable[[Item], Result], tasks: Sequence[Item], *, workers: int, heavy: bool = False
 ) -> Iterator[Result]:
-    """The results in order, computed only a little ahead of their reader. Even two `heavy` tasks repay a fork."""
+    """The results in order, computed only a little ahead of their reader. Even two `heavy` tasks repay a fork.
+
+    Only the tasks and their results travel between processes, so `function` may hold a model or an open file.
+    """
     # The cores are taken already. Pools that are at one thread are left alone, so that maps may end in any order.
     pools = ThreadpoolController().select(user_api="blas")
     threaded = [pool["filepath"] for pool in pools.info() if pool["num_threads"] > 1]
@@ -46,13 +51,13 @@ def map_in_order(
         if workers == 1 or len(tasks) < 2:
             yield from map(function, tasks)
             return
-        executor = _executor(workers, len(tasks) * (_TASKS_AHEAD if heavy else 1))
+        executor, call = _executor(function, workers, len(tasks) * (_TASKS_AHEAD if heavy else 1))
         pending: deque[Future[Result]] = deque()
         try:
             for task in tasks:
                 with warnings.catch_warnings():  # the children use none of the libraries that own the other threads
                     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
-                    pending.append(executor.submit(function, task))
+                    pending.append(executor.submit(call, task))
                 if len(pending) > _TASKS_AHEAD * workers:
                     yield pending.popleft().result()
             while pending:
@@ -73,15 +78,17 @@ def job_processes(workers: int) -> Iterator[Callable[..., Future[None]]]:
             processes.stop()
 
 
-def _executor(workers: int, tasks: int) -> Executor:
+def _executor(
+    function: Callable[[Item], Result], workers: int, tasks: int
+) -> tuple[Executor, Callable[[Item], Result]]:
     """Processes where forking is safe and repays its cost, since threads on short clips mostly wait for the GIL.
 
     Processes that start afresh would need an import guard in every user's script.
     """
     if sys.platform == "linux" and tasks >= 2 * _TASKS_AHEAD and not multiprocessing.current_process().daemon:
-        count = min(workers, tasks // _TASKS_AHEAD)
-        return ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_forked, (os.getpid(),))
-    return ThreadPoolExecutor(workers)
+        count, fork = min(workers, tasks // _TASKS_AHEAD), multiprocessing.get_context("fork")
+        return ProcessPoolExecutor(count, fork, _start_forked, (os.getpid(), function)), _call_inherited
+    return ThreadPoolExecutor(workers), function
 
 
 class _Processes:
@@ -119,7 +126,13 @@ class _Processes:
         return self._started[-1]
 
 
-def _start_forked(parent: int) -> None:
+def _call_inherited(task: Any) -> Any:
+    return _inherited(task)
+
+
+def _start_forked(parent: int, function: Callable[[Any], Any]) -> None:
+    global _inherited
+    _inherited = function
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     _end_with(parent)
 

@@ -21,8 +21,6 @@ class Dynamics(nn.Module):
     It hears seconds, where the other branches hear one. It is fitted to whole clips, and not by gradient descent.
     """
 
-    centre: Tensor
-
     def __init__(self, shape: Shape, classes: int, most_weights: int) -> None:
         super().__init__()
         channels, bands, frames = shape
@@ -33,7 +31,6 @@ class Dynamics(nn.Module):
         values = rows * (bands // self.pooled_bands)
         self.weight = nn.Parameter(nn.Linear(values, classes).weight.data, requires_grad=False)
         self.bias = nn.Parameter(torch.zeros(classes), requires_grad=False)
-        self.register_buffer("centre", torch.zeros(values))
 
     def statistics(self, features: Tensor) -> Tensor:
         means = []
@@ -47,8 +44,7 @@ class Dynamics(nn.Module):
         return joined.permute(0, 2, 3, 1).flatten(1)  # channels last, as a .tflite file holds them
 
     def forward(self, features: Tensor) -> Tensor:
-        # The bias follows the weights, so that rounding or pruning them leaves a typical clip's logits as they were.
-        return functional.linear(self.statistics(features), self.weight, self.bias - self.weight @ self.centre)
+        return functional.linear(self.statistics(features), self.weight, self.bias)
 
 
 class BranchedNetwork(Classifier):

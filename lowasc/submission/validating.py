@@ -21,7 +21,6 @@ from lowasc.submission.yaml_text import MAX_YAML_BYTES
 MAX_FAULTS = 1_000_000  # once it has found this many, no further table is read
 _TABLES_AT_ONCE = 5
 _BYTES_WORTH_PROCESSES = 2**23
-_OPEN_PACKAGES: "dict[int, tuple[_Checker, Package]]" = {}  # forked workers inherit these, and unpack for themselves
 
 
 @dataclass
@@ -81,9 +80,8 @@ def _check_size(package: Package, name: str, limit: int) -> None:
         raise InputError(f"{name}: is larger than the limit of {limit:,} bytes")
 
 
-def _faults_of(key: int, name: str) -> tuple[bool, list[Fault]]:
+def _faults_of(checker: "_Checker", package: Package, name: str) -> tuple[bool, list[Fault]]:
     """Whether the table could be read, and its faults."""
-    checker, package = _OPEN_PACKAGES[key]
     try:
         return True, check_table(name, package.read(name), checker.form, checker.expected)
     except DamagedError as error:
@@ -205,13 +203,9 @@ class _Checker:
         names, self.waiting = self.waiting, []
         cores = worker_count() if sum(package.sizes[name] for name in names) > _BYTES_WORTH_PROCESSES else 1
         workers = cores + (cores > 1)  # one more, so that five tables leave no core idle for the last
-        _OPEN_PACKAGES[id(self)] = self, package
-        try:
-            for read, faults in map_in_order(partial(_faults_of, id(self)), names, workers=workers, heavy=True):
-                self.result.tables += read
-                self.result.faults += faults
-        finally:
-            del _OPEN_PACKAGES[id(self)]
+        for read, faults in map_in_order(partial(_faults_of, self, package), names, workers=workers, heavy=True):
+            self.result.tables += read
+            self.result.faults += faults
 
     def _read(self, package: Package, name: str, limit: int) -> bytes | None:
         _check_size(package, name, limit)

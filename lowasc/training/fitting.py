@@ -61,8 +61,8 @@ def validation_logits(classifier: Classifier, task: Task) -> tuple[NDArray[np.fl
     """Each validation clip's calibrated logits, and the temperature that made them so."""
     validation = task.validation
     logits = logits_in_batches(classifier, validation.features, task.normalisation.apply)
-    temperature = fit_temperature(logits, validation.targets)
-    if len(validation.sources) < len(logits):
+    temperature = task.temperature or fit_temperature(logits, validation.targets)
+    if not task.temperature and len(validation.sources) < len(logits):
         # A window that misses the event says nothing of its clip's class, so clips are judged and not windows.
         def loss(log_temperature: float) -> float:
             return macro_log_loss(

@@ -9,17 +9,27 @@ from lowasc.errors import InputError, listed
 from lowasc.matching import match_clips
 from lowasc.progress import note
 from lowasc.system import System
+from lowasc.system_format import Part
 
 
 def refuse_seen_test_clips(system: System, split: Split, name: object) -> None:
     """What a system learnt from the test clips would reach the new one, and flatter its score."""
-    seen = [clip.name for part in ("train", "validation") for clip in system.clips.get(part, ())]
-    tested = [clip.name for clip in split.test]
-    if leaked := [clip for clip, row in zip(tested, match_clips(tested, seen), strict=True) if row is not None]:
+    if leaked := _among(split.test, system, ("train", "validation")):
         raise InputError(
             f"{name}: was trained or calibrated on {len(leaked):,} of this training's test clips "
             f"({listed(leaked, limit=2)}); train it with the same fold"
         )
+
+
+def learnt_validation_clips(system: System, split: Split) -> int:
+    """How many of them a network was trained on, as a default training is in its second cycle."""
+    joined = any(member.training.settings.get("refitted") for member in system.members)
+    return len(_among(split.validation, system, ("train", "validation") if joined else ("train",)))
+
+
+def _among(clips: Sequence[Clip], system: System, parts: Sequence[Part]) -> list[str]:
+    names, seen = [clip.name for clip in clips], [clip.name for part in parts for clip in system.clips.get(part, ())]
+    return [name for name, row in zip(names, match_clips(names, seen), strict=True) if row is not None]
 
 
 def warn_of_unknown_clips(name: object) -> None:

@@ -1,9 +1,11 @@
 """Logistic regression on statistics of whole clips."""
 
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from lowasc.models.branched import Dynamics
@@ -46,14 +48,16 @@ def fit_linear(points: np.ndarray, targets: NDArray[np.intp], classes: int) -> L
     return LinearModel(centre, whole[:, :-1], whole[:, -1])
 
 
-def fit_dynamics(dynamics: Dynamics, task: Task) -> None:
+def fit_dynamics(dynamics: Dynamics, task: Task) -> Callable[[], None]:
+    """Returns a function for after its weights are rounded or pruned, which gives a typical clip its logits back."""
     chosen = linear_examples(task.train.targets, len(task.classes))
     points = measure(dynamics.cpu().eval().statistics, task, chosen)
-    centre, weight, bias = fit_linear(points, task.train.targets[chosen], len(task.classes))
-    for tensor, values in (
-        (dynamics.centre, centre),
-        (dynamics.weight, _DYNAMICS_SHARE * weight),
-        (dynamics.bias, _DYNAMICS_SHARE * bias),
-    ):
-        tensor.data.numpy()[:] = values
-    round_weights(dynamics)  # as the int8 export will, which could not make up for it in the bias
+    centre, weight, bias = map(torch.from_numpy, fit_linear(points, task.train.targets[chosen], len(task.classes)))
+
+    def centre_logits() -> None:
+        dynamics.bias.data.copy_(_DYNAMICS_SHARE * bias - dynamics.weight.cpu() @ centre)
+
+    dynamics.weight.data.copy_(_DYNAMICS_SHARE * weight)
+    round_weights(dynamics)  # as the int8 export will, which would leave the bias as it is
+    centre_logits()
+    return centre_logits

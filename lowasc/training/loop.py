@@ -54,8 +54,7 @@ def fit_network(network: Classifier, task: Task) -> tuple[Epoch, ...]:
     """
     schedule, device = task.schedule, training_device()
     checkpoint = Checkpoint(network, task)
-    if isinstance(network, BranchedNetwork):
-        fit_dynamics(network.dynamics, task)
+    centre_logits = fit_dynamics(network.dynamics, task) if isinstance(network, BranchedNetwork) else None
     history, saved = checkpoint.load()
     network.to(device).to(memory_format=torch.channels_last)
     run = _Run(network, task)
@@ -79,6 +78,8 @@ def fit_network(network: Classifier, task: Task) -> tuple[Epoch, ...]:
         network.load_state_dict(best)
     if schedule.quantised_epochs or task.compression.weight_bits < 8:
         round_weights(network, task.compression.weight_bits)
+    if centre_logits:
+        centre_logits()
     network.eval()
     return tuple(history)
 

@@ -103,6 +103,7 @@ class Task:
     teacher: NDArray[np.float32] | None = None  # for each training example, log-probabilities and then any embedding
     lessons: Lessons | None = None
     compression: Compression = Compression()  # noqa: RUF009 (it is frozen)
+    temperature: float | None = None  # to calibrate by, where the validation clips cannot tell it
     stage: str = "Training"  # its name in the progress; none shows without one
     events: Path | None = None  # a folder for TensorBoard's
     deadline: float | None = None  # on `time.monotonic`; the loop hastens its schedule to end by then

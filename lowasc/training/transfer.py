@@ -23,7 +23,7 @@ from lowasc.models.catalogue import OWN
 from lowasc.progress import note
 from lowasc.system import System
 from lowasc.training.fitting import is_network
-from lowasc.training.leaks import refuse_seen_test_clips, warn_of_unknown_clips
+from lowasc.training.leaks import learnt_validation_clips, refuse_seen_test_clips, warn_of_unknown_clips
 from lowasc.training.loop import new_network
 from lowasc.training.task import Task, sample_indices
 
@@ -40,6 +40,8 @@ class Origin:
     normalisation: Normalisation
     classes: tuple[str, ...]
     weights: Callable[[Task], Weights]  # as its training left them, before calibration
+    # Its own, if it has learnt the validation clips. Setting one on those would make the network overconfident.
+    temperature: float | None = None
 
     def network(self, task: Task) -> Classifier:
         """A new network for the task, with all of the origin's weights but those of classes that it lacks."""
@@ -97,7 +99,14 @@ def _of_system(system: System, name: str, split: Split, model: object) -> Origin
         network = deepcopy(member.classifier)
         network.scale_logits(member.training.temperature)
         weights = network.state_dict()
-    return Origin(name, spec, member.front_end, member.normalisation, system.classes, lambda _: weights)
+    temperature = None
+    if learnt := learnt_validation_clips(system, split):
+        temperature = member.training.temperature
+        note(
+            f"note: {name}: has learnt {learnt:,} of the validation clips, so their score will be too high, "
+            "and its temperature is kept"
+        )
+    return Origin(name, spec, member.front_end, member.normalisation, system.classes, lambda _: weights, temperature)
 
 
 def _of_file(path: Path, name: str) -> Origin:

@@ -161,7 +161,7 @@ def train(
     events = None if tensorboard is None else Path(tensorboard)
     task = replace(task, compression=plan.compression, events=events, deadline=deadline)
     if origin:
-        task = replace(task, normalisation=origin.normalisation)
+        task = replace(task, normalisation=origin.normalisation, temperature=origin.temperature)
     labelled = partial(Labelled.of, classes=task.classes, front_end=task.front_end, seconds=survey.seconds)
     joins = plan.schedule.joined_share > 0 and plan.model.kind not in FITTERS
     everything = labelled((*split.train, *split.validation, *split.spare)) if joins or refit or all_data else None

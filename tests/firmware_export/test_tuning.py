@@ -143,3 +143,26 @@ def test_batches_slide_as_single_steps_do(require_tools, frames):
     inputs, settled = draw_inputs(plain.inputs, 12), -(-plain.sliding.reach // frames)
     runs = run_network(plain, inputs), run_network(tuned, inputs, machine="cortex-m4")
     assert_same(*([run.outputs[0][settled:]] for run in runs))
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_a_single_row_skips_the_zeros_of_a_relu_exactly(run, seed):
+    model = Model(seed)
+    for _ in range(10):
+        inputs, filters = model.choose(9, 40, 97, 130), model.choose(8, 13, 32)
+        options = {"activation": model.choose("NONE", "RELU", "RELU6"), "per_channel": model.choose(True, False)}
+        hidden = model.dense(model.input((1, 1, 1, 12)), inputs, activation="RELU")
+        model.output(model.dense(hidden, filters, **options))
+        rows = model.between(1, 3)
+        maps = model.conv(model.input((1, rows, 4, 2)), inputs, (1, 1), activation="RELU")
+        model.output(model.conv(maps, filters, (rows, model.between(2, 4)), padding="VALID", **options))
+    assert "active_tiles" in run(model)[0]
+
+
+def test_zeros_of_a_relu_save_a_dense_layer_time(run):
+    def cycles(activation):
+        model = Model(1)
+        model.output(model.dense(model.dense(model.input((1, 1, 1, 4)), 256, activation=activation), 256))
+        return run(model, cycles=True)[1].cycles
+
+    assert cycles("RELU") < 0.85 * cycles("NONE")

@@ -4,23 +4,24 @@ import numpy as np
 
 from firmware_export.c.unit import Unit
 from firmware_export.kernels import costs
+from firmware_export.kernels.cortex_m4.active import ActivePlan, active_plans
 from firmware_export.kernels.cortex_m4.matrix import MatrixPlan, matrix_plans
 from firmware_export.kernels.cortex_m4.sparse import SparsePlan, sparse_plans
 from firmware_export.kernels.cortex_m4.winograd import WinogradPlan, winograd_plans
 from firmware_export.kernels.jobs import Code, ConvolutionJob
 from firmware_export.kernels.portable.convolution import sparse_weights
 
+Plan = MatrixPlan | WinogradPlan | ActivePlan | SparsePlan
+
 _SKIPPING_CYCLES = 4.5  # for each remaining product, in the portable kernel that skips zeros
 
 
-def best_plan(job: ConvolutionJob) -> MatrixPlan | WinogradPlan | SparsePlan | None:
+def best_plan(job: ConvolutionJob) -> Plan | None:
     """Skipping zeros must not cost time, unless flash is short."""
-    dense: list[MatrixPlan | WinogradPlan] = [*matrix_plans(job), *winograd_plans(job)]
+    dense: list[Plan] = [*matrix_plans(job), *winograd_plans(job), *active_plans(job)]
     best = min(dense, key=lambda plan: plan.score, default=None)
     most_cycles = np.inf if not best or job.allowance.short_of_flash else best.cycles
-    plans: list[MatrixPlan | WinogradPlan | SparsePlan] = [
-        plan for plan in sparse_plans(job) if plan.cycles < most_cycles
-    ]
+    plans: list[Plan] = [plan for plan in sparse_plans(job) if plan.cycles < most_cycles]
     return min([*plans, best] if best else plans, key=lambda plan: plan.score, default=None)
 
 

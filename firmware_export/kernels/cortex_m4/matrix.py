@@ -62,10 +62,14 @@ class MatrixPlan:
         return Code(body, self.work_bytes)
 
 
-def matrix_plans(job: ConvolutionJob) -> Iterator[MatrixPlan]:
-    # The shared word holds 256 times the second filter's weight and sum, and neither may overflow.
+def sharing_of(job: ConvolutionJob) -> tuple[bool, Rescaling | None]:
+    """Whether two filters can share a word, which holds 256 times the second's weight and sum; and the rescaling."""
     shared = bool(job.largest_sums.max() < 2**23 and job.weights.min() > -128)
-    rescaling = Rescaling.of(job, _SHARED_WORD_BITS if shared else 30)
+    return shared, Rescaling.of(job, _SHARED_WORD_BITS if shared else 30)
+
+
+def matrix_plans(job: ConvolutionJob) -> Iterator[MatrixPlan]:
+    shared, rescaling = sharing_of(job)
     if (rescaling or wants_raw_sums(job)) and job.group_filters >= 2:
         for size in Planes.sizes(job):
             yield from _plans(Planes(job, size), rescaling, shared=shared)
@@ -85,7 +89,7 @@ def _plans(planes: Planes, rescaling: Rescaling | None, *, shared: bool) -> Iter
             job.filters * job.target.dtype.itemsize,
             shared,
             rescaling.rounding if rescaling else None,
-            tuple(rescaling.constants[0].tolist()) if rescaling and rescaling.uniform else (),
+            rescaling.common if rescaling else (),
         )
         earlier = (rows - 1) // piece
         kinds = [(piece, earlier, 0)] * (earlier > 0) + [(rows - earlier * piece, 1, _missing_lines(planes))]
@@ -149,15 +153,20 @@ def _pack(plan: MatrixPlan, pairs: int, staging: Staging) -> np.ndarray:
         words = as_nibbles(np.stack([first, second], axis=-1).reshape(len(filters), -1))
     else:
         words = (256 * second + (first if shape.shared else first & 255)).astype("<i2", order="C").view("<i4")
+    records = as_records(words, job.bias if _missing_lines(plan.planes) else job.folded_bias, filters, shape, rescaling)
+    return records.reshape(job.groups * job.slices, -1, records.shape[1])
+
+
+def as_records(
+    words: np.ndarray, bias: np.ndarray, filters: np.ndarray, shape: MatrixShape, rescaling: Rescaling | None
+) -> np.ndarray:
+    """uint32 (records, words): the weights of each row of `filters`, between their biases and their constants."""
     parts = [words]
     if rescaling:
-        biases, gains = (
-            (job.bias if _missing_lines(plan.planes) else job.folded_bias)[filters],
-            rescaling.gains[filters],
-        )
+        biases, gains = bias[filters], rescaling.gains[filters]
         if shape.shared:
             biases[:, 1::2] = 256 * biases[:, 1::2] + biases[:, ::2]
             gains[:, 1::2] = _SHARED_WORD_BITS - gains[:, 1::2]
         constants = [*[gains[..., None]] * (not rescaling.rounding.doubled), rescaling.constants[filters]]
         parts = [biases, words, *[np.concatenate(constants, axis=2).reshape(len(filters), -1)] * (not shape.common)]
-    return np.hstack(parts).astype(np.uint32).reshape(job.groups * job.slices, -1, sum(part.shape[1] for part in parts))
+    return np.hstack(parts).astype(np.uint32)

@@ -89,5 +89,7 @@ class Rescaling:
         return cls(rounding, np.ones_like(shifts), constants)
 
     @property
-    def uniform(self) -> bool:
-        return self.rounding.doubled and bool((self.constants == self.constants[0]).all())
+    def common(self) -> tuple[int, ...]:
+        """The constants, if all filters have the same."""
+        uniform = self.rounding.doubled and (self.constants == self.constants[0]).all()
+        return tuple(self.constants[0].tolist()) if uniform else ()

@@ -39,6 +39,7 @@ Staging = Literal["none", "copy", "nibbles"]  # how a record gets to the RAM jus
 
 _INPUTS, _WEIGHTS, _SPARE = "r0", "r1", "r2"
 _OUT, _RECORDS_END, _NEXT_RECORD, _DEPTH_END, _ROWS_END, _COMMON, _FRAME = 0, 4, 8, 12, 16, 24, 40  # on the stack
+SPARE_SLOT = _DEPTH_END  # for a body that has no use for that
 _TALLEST = {1: 3, 2: 2, 3: 1}  # tile, by its pairs of filters
 _LOOP_CYCLES = 5
 _BODY_BYTES = (0, *range(100, 900, 60))  # tried for the products of a tile
@@ -137,7 +138,7 @@ def _splits(rows: int, missing: int, tallest: int) -> Iterator[list[tuple[int, i
 @lru_cache(maxsize=1024)
 def _band_options(shape: MatrixShape, pairs: int, rows: int, tiles: int, missing: int) -> list[tuple[Band, float, int]]:
     """Each with its cycles and bytes. Only the longest body is written, as the others are much like its start."""
-    tile, planes = _Tile(shape, pairs, rows, missing), shape.planes
+    tile, planes = Tile(shape, pairs, rows, missing), shape.planes
     if not (one := tile.products(range(1))) or not (finish := tile.finish(1)):
         return []
     budgets = _BODY_BYTES[: 1 if rows == 1 < tiles else None]
@@ -174,14 +175,10 @@ def _fetching(shape: MatrixShape, pairs: int, staging: Staging, tiles: int) -> t
 def function(shape: MatrixShape, tiling: Tiling) -> list[str]:
     pairs, staged = tiling.pairs, tiling.staging != "none"
     line_bytes, width = 4 * shape.stride, 1 if shape.rounding else 4
-    out, records_end = REGISTERS[2:4]
-    lines = [ENTER, f"sub sp, #{_FRAME}", f"strd {out}, {records_end}, [sp, #{_OUT}]"]
-    lines += [f"str {_WEIGHTS}, [sp, #{_NEXT_RECORD}]"] * staged
-    for index, number in enumerate(shape.common):
-        lines += [*load_constant(_SPARE, number), f"str {_SPARE}, [sp, #{_COMMON + 4 * index}]"]
+    lines = [f"str {_WEIGHTS}, [sp, #{_NEXT_RECORD}]"] * staged
     body, row = _stage(shape, pairs, tiling.staging), 0
     for index, band in enumerate(tiling.bands):
-        tile, row = _Tile(shape, pairs, band.rows, band.missing), row + band.rows * band.tiles
+        tile, row = Tile(shape, pairs, band.rows, band.missing), row + band.rows * band.tiles
         # How far the inputs, the weights and the outputs move: to the next tile, and from there to the next group.
         down = band.rows * line_bytes, 0, band.rows * shape.out_stride
         onward = -row * line_bytes, 4 * sum(shape.record_words(pairs)), 2 * pairs * width - row * shape.out_stride
@@ -198,9 +195,17 @@ def function(shape: MatrixShape, tiling: Tiling) -> list[str]:
         if onward[2]:
             body += [f"ldr {_SPARE}, [sp, #{_OUT}]", *add_constant(_SPARE, _SPARE, onward[2])]
             body.append(f"str {_SPARE}, [sp, #{_OUT}]")
-    body += [f"ldr {_SPARE}, [sp, #{_RECORDS_END}]", *[f"ldr {_WEIGHTS}, [sp, #{_NEXT_RECORD}]"] * staged]
-    body += [f"cmp {_WEIGHTS}, {_SPARE}", f"bne {Label.FILTERS}b"]
-    return [*lines, f"{Label.FILTERS}:", *body, f"add sp, #{_FRAME}", LEAVE]
+    return over_records(shape, lines, body + [f"ldr {_WEIGHTS}, [sp, #{_NEXT_RECORD}]"] * staged)
+
+
+def over_records(shape: MatrixShape, before: list[str], body: list[str]) -> list[str]:
+    """A function of PARAMETERS that repeats `body` until that has moved the weights' pointer to their end."""
+    out, records_end = REGISTERS[2:4]
+    lines = [ENTER, f"sub sp, #{_FRAME}", f"strd {out}, {records_end}, [sp, #{_OUT}]"]
+    for index, number in enumerate(shape.common):
+        lines += [*load_constant(_SPARE, number), f"str {_SPARE}, [sp, #{_COMMON + 4 * index}]"]
+    again = [f"ldr {_SPARE}, [sp, #{_RECORDS_END}]", f"cmp {_WEIGHTS}, {_SPARE}", f"bne {Label.FILTERS}b"]
+    return [*lines, *before, f"{Label.FILTERS}:", *body, *again, f"add sp, #{_FRAME}", LEAVE]
 
 
 def _stage(shape: MatrixShape, pairs: int, staging: Staging) -> list[str]:
@@ -234,7 +239,7 @@ def _expand(words: int) -> list[str]:
     return lines + counted_loop(turns, expand(len(registers)), Label.COPY, counter) + expand(rest)
 
 
-class _Tile:
+class Tile:
     def __init__(self, shape: MatrixShape, pairs: int, rows: int, missing: int) -> None:
         self.shape, self.pairs, self.rows = shape, pairs, rows
         self.free = REGISTERS[2 : -2 * pairs * rows]  # the low registers, whose loads are short

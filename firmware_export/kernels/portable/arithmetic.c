@@ -2,7 +2,7 @@
 #define HELPER static inline __attribute__((unused))
 #define SMALL_HELPER static inline __attribute__((unused, always_inline))
 #define KERNEL static __attribute__((noinline))
-#define ALIGNED __attribute__((aligned(4)))
+#define ALIGNED __attribute__((aligned(8))) /* a word of flash */
 /* Layers reuse memory under different types, so no access may move from one layer into another. */
 #define BARRIER() __asm__ volatile("" ::: "memory")
 #else
@@ -32,7 +32,8 @@ SMALL_HELPER void copy_step(char *to, const char *from, uint32_t bytes)
 {
     uint32_t done = 0;
 #if defined(__GNUC__) && defined(__ARM_FEATURE_UNALIGNED)
-    for (; done < bytes / 16 * 16; done += 16) __builtin_memcpy(to + done, from + done, 16); /* becomes word moves */
+    for (; done < bytes / 32 * 32; done += 32) __builtin_memcpy(to + done, from + done, 32); /* becomes word moves */
+    if (bytes & 16) __builtin_memcpy(to + done, from + done, 16), done += 16;
 #elif defined(__GNUC__)
     typedef uint32_t __attribute__((may_alias)) any_word;
     if (((uintptr_t)to | (uintptr_t)from) % 4 == 0) {

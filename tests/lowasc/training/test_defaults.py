@@ -254,12 +254,13 @@ def test_the_linear_branch_is_scikit_learns_and_keeps_a_typical_clips_logits_whe
     dataset = load_dataset(tiny_scenes)
     task = Task.of(split_dataset(dataset), dataset.classes, front_end_named("logmel", clip_seconds=1), Schedule())
     dynamics = build_classifier(model_named("branched"), task.front_end.shape, 3).dynamics
-    fit_dynamics(dynamics, task)
+    centre_logits = fit_dynamics(dynamics, task)
     points, logits = measure(dynamics.statistics, task), measure(dynamics.forward, task)
     scaled = 0.3 * StandardScaler().fit_transform(points)
     oracle = LogisticRegression(class_weight="balanced").fit(scaled, task.train.targets)
     np.testing.assert_allclose(logits, 0.75 * oracle.decision_function(scaled), atol=0.03)
     dynamics.weight[:, ::2] = 0
+    centre_logits()
     np.testing.assert_allclose(measure(dynamics.forward, task).mean(0), logits.mean(0), atol=1e-3)
 
 

@@ -14,10 +14,11 @@ from lowasc.errors import InputError
 from lowasc.export import export
 from lowasc.features import front_end_named
 from lowasc.inference import predict
-from lowasc.models.base import logits_in_batches
+from lowasc.models.base import digest_of, logits_in_batches
 from lowasc.models.tracing import trace
 from lowasc.predictions import Predictions
-from lowasc.training import Schedule, train
+from lowasc.training import Schedule, checkpoint, loop, train
+from lowasc.training.mimicry import Mimic
 from lowasc.training.task import Task
 from lowasc.training.teaching import open_teachers
 from lowasc.training.transfer import open_origin
@@ -58,7 +59,7 @@ def taught(tones, teacher, unlabelled=None, **settings):
 
 
 def agrees(task):
-    return (task.teacher.argmax(1) == task.train.targets).mean() > 0.9
+    return (task.teacher[:, : len(task.classes)].argmax(1) == task.train.targets).mean() > 0.9
 
 
 def test_a_head_is_fitted_without_hearing_held_out_clips_and_outputs_are_cached(tones):
@@ -224,3 +225,31 @@ def test_a_shipped_model_is_rebuilt_and_tuned(tones):
     rebuilt = softmax(logits_in_batches(network, task.validation.features, origin.normalisation.apply), axis=1)
     np.testing.assert_allclose(rebuilt, predict("esc10", *split.validation).probabilities, atol=0.1)
     assert train(dataset, start_from="esc10", epochs=2).system.classes == dataset.classes
+
+
+def test_a_start_that_learnt_the_validation_clips_keeps_its_temperature(tones, capfd):
+    def temperature(system):
+        return system.members[0].training.temperature
+
+    options = {"model": "cnn2d_10", "features": FRONT_END, "epochs": 4}
+    apart, joined = (train(tones / "data", **options, settings={"joined_share": share}).system for share in (0, 0.5))
+    assert temperature(train(tones / "data", start_from=apart, epochs=2).system) != temperature(apart)
+    assert "has learnt" not in capfd.readouterr().err
+    assert temperature(train(tones / "data", start_from=joined, epochs=2).system) == temperature(joined)
+    assert "has learnt 6 of the validation clips" in capfd.readouterr().err
+
+
+def test_the_student_learns_the_embedding_and_resumes_with_it(tones, monkeypatch):
+    errors, error = [], Mimic.error
+    monkeypatch.setattr(Mimic, "error", lambda *given: errors.append(error(*given)) or errors[-1])
+    options = {"model": "sliding:width=4", "features": FRONT_END, "teacher": spectrum, "epochs": 30}
+    options["settings"] = {"joined_share": 0, "batch_size": 6, "mixup": 0}
+    unbroken = train(tones / "data", **options).system.members[0].classifier
+    assert torch.stack(errors[-12:]).mean() < 0.8 * torch.stack(errors[:12]).mean()  # most of it is noise
+
+    epoch = loop._Run.epoch
+    monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN", 0)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(loop._Run, "epoch", lambda run, number, advance: 1 / (number < 9) * epoch(run, number, advance))
+        train(tones / "data", **options)
+    assert digest_of(train(tones / "data", **options).system.members[0].classifier) == digest_of(unbroken)
