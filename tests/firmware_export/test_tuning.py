@@ -166,3 +166,16 @@ def test_zeros_of_a_relu_save_a_dense_layer_time(run):
         return run(model, cycles=True)[1].cycles
 
     assert cycles("RELU") < 0.85 * cycles("NONE")
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_large_depthwise_filters_are_exact(run, seed):
+    model = Model(seed)
+    for _ in range(12):
+        size = model.choose((7, 7), (3, 11), (9, 4), (6, 6), (13, 5))
+        padding, stride = model.choose("SAME", "SAME", "VALID"), (1, model.between(1, 2))
+        rows = model.choose(3, 4, 7, 16) + (size[0] - 1) * (padding == "VALID")
+        x = model.input((1, rows, 12, model.choose(4, 12)))
+        options = {"activation": model.choose("NONE", "RELU", "RELU6"), "per_channel": model.choose(True, False)}
+        model.output(model.conv(x, "depthwise", size, padding=padding, stride=stride, **options))
+    assert "wide_tiles" in run(model)[0]

@@ -5,6 +5,7 @@ from firmware_export.kernels import portable
 from firmware_export.kernels.cortex_m4.choice import convolve, convolve_steps, estimate
 from firmware_export.kernels.cortex_m4.depthwise import convolve_along_time, convolve_depthwise
 from firmware_export.kernels.cortex_m4.elementwise import add, max_pool, mean_pool, multiply
+from firmware_export.kernels.cortex_m4.wide_depthwise import convolve_wide_depthwise
 from firmware_export.kernels.jobs import (
     BatchedJob,
     ConvolutionJob,
@@ -23,6 +24,7 @@ _POOLS = [max_pool, mean_pool, portable.pool]
 KERNELS: Kernels = {
     ConvolutionJob: [
         convolve_along_time,
+        pooled_afterwards(convolve_wide_depthwise, _POOLS),
         pooled_afterwards(convolve_depthwise, _POOLS),
         pooled_afterwards(convolve, _POOLS),
         with_a_twin(pooled_afterwards(convolve, _POOLS)),

@@ -34,11 +34,16 @@ _LEAST_STAGED_TILES = 3  # with fewer, reading flash again costs less than a cop
 _CHANNEL, _RECORD = "r0", "r1"
 
 
+def raised_rescaling(job: ConvolutionJob) -> Rescaling | None:
+    """With gains by which the weights can be raised beforehand, and still fit 16 bits."""
+    heaviest = np.abs(job.weights.reshape(job.filters, -1).astype(np.int32)).max(1, initial=1)
+    return Rescaling.of(job, np.log2(32767 // heaviest).astype(int))
+
+
 def convolve_depthwise(job: ConvolutionJob, unit: Unit) -> Code | None:
     if job.group_channels > 1 or job.group_filters > 1 or job.source.dtype.kind != "i":
         return None
-    heaviest = np.abs(job.weights.reshape(job.filters, -1).astype(np.int32)).max(1, initial=1)
-    rescaling, window = Rescaling.of(job, np.log2(32767 // heaviest).astype(int)), job.window
+    rescaling, window = raised_rescaling(job), job.window
     # Two pointers, the channel, two inputs and a tap's weights leave the rest for sums.
     products = window.size * job.taps
     most = min(len(REGISTERS) - 5 - max(window.size // 2 + 1, 2), max(_CACHED_PRODUCTS // products, 1), job.rows)

@@ -37,6 +37,15 @@ SMALL_HELPER void widen_word(word *to, uint32_t bytes, int32_t stride, uint32_t 
     to[stride] = odd;
 }
 
+/* Each byte of `early` beside the same byte of `late`, as two int16 values. */
+SMALL_HELPER void widen_pairs(word *to, uint32_t early, uint32_t late, int32_t stride)
+{
+    uint32_t low, high;
+    __asm__("pkhbt %0, %2, %3, lsl #16\n\tpkhtb %1, %3, %2, asr #16" : "=&r"(low), "=r"(high) : "r"(early), "r"(late));
+    widen_word(to, low, stride, 0);
+    widen_word(to + 2 * stride, high, stride, 0);
+}
+
 SMALL_HELPER void widen_words(word *to, const word *from, int32_t count, int32_t stride, uint32_t offsets)
 {
     UNROLL(1)
