@@ -24,8 +24,12 @@ def read_versioned(path: Path, model: type[Stored]) -> Stored:
     try:
         content = json.loads(path.read_bytes())
         version = content["format_version"]
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: is damaged: it is not JSON: {error}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path}: is damaged: it is not JSON with a format_version") from None
+    if not isinstance(version, int | float):
+        raise InputError(f"{path}: is damaged: its format_version is no number")
     if version not in range(1, (known := model.model_fields["format_version"].default) + 1):
         raise InputError(f"{path}: has format version {version}; this lowasc reads up to {known}. Upgrade lowasc")
     try:

@@ -56,7 +56,7 @@ class Schedule(BaseModel):
 
     teacher_temperature: float = Field(default=2.0, gt=0)
     label_weight: _Share = 0.5  # the teacher has the rest
-    embedding_weight: _Amount = 4.0
+    embedding_weight: _Amount = 20.0
     teacher_crops: int = Field(default=4, ge=0, le=100)  # for each recording
     teacher_mixtures: int = Field(default=4, ge=0, le=100)
 
