@@ -5,18 +5,15 @@ Run as `python scripts/baseline_tut2016.py ADL_DCASE_DATA`. Finished folds are k
 
 import argparse
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from reporting import RUNS, hardware, markdown_table, mean_and_spread, write_report
-from scipy.signal import savgol_filter
-from tut_runs import TUT_CREDIT, TUT_FEATURES, TUT_FOLDS, tut_dataset
+from tut_runs import MFCC_FEATURES, TUT_CREDIT, TUT_FOLDS, as_mfccs, tut_dataset
 
 from lowasc.data import Dataset, Split, split_dataset
 from lowasc.features import front_end_named
-from lowasc.features.tables import dct_matrix
 from lowasc.metrics import macro_accuracy
 from lowasc.models import model_named
 from lowasc.models.gmm import MixtureClassifier, frames_of
@@ -26,20 +23,6 @@ from lowasc.training.sampling import measure
 from lowasc.training.task import Task
 
 HOME = RUNS / "baseline-tut2016"
-MFCC_FEATURES = TUT_FEATURES.replace("logmel60:", "mfcc:bands=60,")
-
-
-def as_mfccs(dataset: Dataset) -> Dataset:
-    """20 coefficients with the zeroth, then their deltas and accelerations over nine frames, as the challenge had."""
-    transform, clips = dct_matrix(front_end_named(MFCC_FEATURES, clip_seconds=30)), []
-    for clip in dataset.clips:
-        path = HOME / "mfcc" / clip.path.parts[-3] / clip.path.name
-        if not path.exists():
-            static = transform @ np.load(clip.path)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            np.save(path, np.vstack([static, *(savgol_filter(static, 9, n, n, mode="nearest") for n in (1, 2))]))
-        clips.append(replace(clip, path=path))
-    return replace(dataset, clips=tuple(clips))
 
 
 def mfcc_gmm(dataset: Dataset, fold: int | None) -> list[float]:

@@ -1,4 +1,4 @@
-"""A training, scored from its int8 file. Its figures are kept, so that an interrupted report goes on from there."""
+"""A training, scored from its integer file. Its figures are kept, so that an interrupted report goes on from there."""
 
 import json
 import time
@@ -15,6 +15,7 @@ from lowasc.features import extract
 from lowasc.inference import predict
 from lowasc.inference.predictors import file_predictor
 from lowasc.metrics import macro_accuracy
+from lowasc.options import Precision
 from lowasc.training import train
 
 Figures = dict[str, Any]
@@ -29,10 +30,9 @@ def scored_run(name: str, dataset: Dataset, *, gains: np.ndarray | None = None, 
         started = time.process_time()
         result = train(dataset, output=folder, **options)
         figures = result.as_json() | {"minutes": (time.process_time() - started) / 60}
-        file, test = (
-            export(folder, precision="int8", output=folder.with_suffix(".tflite")).path,
-            result.system.clips["test"],
-        )
+        precision: Precision = "int4" if result.system.precision == "int4" else "int8"
+        file = export(folder, precision=precision, output=folder.with_suffix(".tflite")).path
+        test = result.system.clips["test"]
         scores = evaluate(predict(file, *test), test)
         figures |= {"int8_accuracy": scores.accuracy, "int8_log_loss": scores.log_loss}
         figures["recall"] = {label: score.accuracy for label, score in scores.by_class.items()}

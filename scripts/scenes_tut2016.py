@@ -74,8 +74,12 @@ at the other 44, which come from the same collection.
 
 Some seventy short runs trained on development folds 1 and 3, and were scored on folds 2 and 4. A change of seed moved
 them by up to four points, which is more than most choices did. Splitting the network into branches, and teaching the
-one that hears colour to abstain, were the two clear gains. One recipe of this design has been scored on the evaluation
-part, after eight of the first release's.
+one that hears colour to abstain, were the two clear gains. The linear branch and the branches' weights were then picked
+among some fifty variants on the four official folds, where they took 60 epochs from 82.0 % and a log loss of 0.55 to
+83.8 % and 0.47. Longer training, and further inputs to the colour branch, gained nothing there.
+
+Two recipes of this design have been scored on the evaluation part, after eight of the first release's. The other was
+this one without its linear branch, and scored 87.9 %.
 """,
     )
 

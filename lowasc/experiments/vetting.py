@@ -93,7 +93,7 @@ class _Planner:
                 classes=len(self._dataset.classes),
                 survey=self.survey(job),
                 board=board_of(options),
-                **{name: options.get(name) for name in _PLANNED},
+                **{name: options[name] for name in _PLANNED if name in options},
             )
         if options["teacher"]:
             self._plans[key].check_teachable()

@@ -65,9 +65,8 @@ class Augmenter:
             factors = (signed(len(features), 1, 1, 1, like=features) * schedule.contrast).exp()
             features = torch.lerp(features.mean(3, keepdim=True), features, factors)
         coloured = self._colour(features, indices)
-        classes = targets.shape[1]
-        taught = (None, None) if teacher is None else (teacher[:, :classes], teacher[:, classes:])
-        return Batch(self._mask((features - self._mean) / self._deviation), targets, *taught, coloured)
+        teacher, embedding = (None, None) if teacher is None else teacher.tensor_split([targets.shape[1]], 1)
+        return Batch(self._mask((features - self._mean) / self._deviation), targets, teacher, embedding, coloured)
 
     def _examples(self, indices: np.ndarray, frames: int | None) -> tuple[Tensor, Tensor, Tensor | None]:
         task = self._task
