@@ -32,9 +32,10 @@ def main() -> None:
 `python scripts/listener_esc10.py --folds {",".join(map(str, given.folds))}`, on {hardware()}.
 {CREDIT}
 
-The preset `listener`: `sliding` on the `board` front end, with the augmentation of `events`.
+The preset `listener`: `sliding` on 96 log-mel bands of 64 ms windows, with the augmentation of `events`.
 Accuracy in per cent of the int8 file, with seed 0, on the fold that it never saw.
-The target is 93 %, and one standard error is about 3 points on a fold.
+The target is 93 %, and one standard error is about 3 points on a fold. One other recipe, on 40 bands, was scored on
+fold 1 alone.
 
 {markdown_table([*(f"Fold {fold}" for fold in given.folds), "Mean"], [row])}
 

@@ -26,7 +26,7 @@ from firmware_export.kernels.cortex_m4.assembly import (
 )
 from firmware_export.kernels.cortex_m4.matrix import as_records, sharing_of
 from firmware_export.kernels.cortex_m4.rescaling import Rescaling
-from firmware_export.kernels.cortex_m4.tiles import PARAMETERS, SPARE_SLOT, MatrixShape, Tile, over_records
+from firmware_export.kernels.cortex_m4.tiles import PARAMETERS, SPARE_SLOT, FilterTile, MatrixShape, over_records
 from firmware_export.kernels.jobs import Code, ConvolutionJob
 from firmware_export.kernels.windows import filter_groups
 
@@ -94,7 +94,7 @@ class ActivePlan:
     @cached_property
     def _function(self) -> tuple[list[str], list[str]]:
         """All of it, and a turn of its inner loop."""
-        tile, (entries, weights, entry, early, late) = Tile(self.shape, _WIDTH // 2, 1, 0), REGISTERS[:5]
+        tile, (entries, weights, entry, early, late) = FilterTile(self.shape, _WIDTH // 2, 1, 0), REGISTERS[:5]
         turn: list[str] = []
         onward = f"add {weights}, {weights}, {entry}, lsr #16"
         for place in range(_UNROLL):

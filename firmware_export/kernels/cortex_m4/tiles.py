@@ -138,7 +138,7 @@ def _splits(rows: int, missing: int, tallest: int) -> Iterator[list[tuple[int, i
 @lru_cache(maxsize=1024)
 def _band_options(shape: MatrixShape, pairs: int, rows: int, tiles: int, missing: int) -> list[tuple[Band, float, int]]:
     """Each with its cycles and bytes. Only the longest body is written, as the others are much like its start."""
-    tile, planes = Tile(shape, pairs, rows, missing), shape.planes
+    tile, planes = FilterTile(shape, pairs, rows, missing), shape.planes
     if not (one := tile.products(range(1))) or not (finish := tile.finish(1)):
         return []
     budgets = _BODY_BYTES[: 1 if rows == 1 < tiles else None]
@@ -178,7 +178,7 @@ def function(shape: MatrixShape, tiling: Tiling) -> list[str]:
     lines = [f"str {_WEIGHTS}, [sp, #{_NEXT_RECORD}]"] * staged
     body, row = _stage(shape, pairs, tiling.staging), 0
     for index, band in enumerate(tiling.bands):
-        tile, row = Tile(shape, pairs, band.rows, band.missing), row + band.rows * band.tiles
+        tile, row = FilterTile(shape, pairs, band.rows, band.missing), row + band.rows * band.tiles
         # How far the inputs, the weights and the outputs move: to the next tile, and from there to the next group.
         down = band.rows * line_bytes, 0, band.rows * shape.out_stride
         onward = -row * line_bytes, 4 * sum(shape.record_words(pairs)), 2 * pairs * width - row * shape.out_stride
@@ -239,7 +239,7 @@ def _expand(words: int) -> list[str]:
     return lines + counted_loop(turns, expand(len(registers)), Label.COPY, counter) + expand(rest)
 
 
-class Tile:
+class FilterTile:
     def __init__(self, shape: MatrixShape, pairs: int, rows: int, missing: int) -> None:
         self.shape, self.pairs, self.rows = shape, pairs, rows
         self.free = REGISTERS[2 : -2 * pairs * rows]  # the low registers, whose loads are short
