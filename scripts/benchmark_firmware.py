@@ -210,7 +210,8 @@ On the Cortex-M4, unless a row names another core.
 The records are the fewest cycles in MLPerf Tiny's closed division, v1.0 to v1.2, measured on an STM32L4R5 at 120 MHz
 with ST's compiler and, for `ad01_int8`, Plumerai's. Ours are modelled for three memories, the first of which is that
 part at its least favourable setting. `vww_96_int8` gains more than its shape explains, since many of its trained
-channels are constant. `ad01_int8` uses each weight once, so a third of its time goes to reading flash.
+channels are constant. `ad01_int8` uses each weight once, so much of its time goes to reading flash. Its kernels skip
+the zeros that its ReLUs give, about half of their outputs, so its time depends on the input, here uniform noise.
 
 {records_table()}
 
