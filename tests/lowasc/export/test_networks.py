@@ -95,10 +95,18 @@ def test_a_layer_that_int8_harms_is_raised_and_named(tmp_path):
     np.testing.assert_allclose(run_on_micro(result.path, inputs[:20]), outputs(model, inputs[:20]), atol=0.1)
 
 
+def test_a_tiny_kernel_keeps_eight_bits_in_int4_as_foretold(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(1, 5, 3), nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    source, result = exported(model, examples(SHAPE, 60), tmp_path, "int4")
+    sizes = [audit(source, rules="dcase2024", precision="int4"), audit(result.path, rules="dcase2024")]
+    assert [verdict.size_bytes for verdict in sizes] == [45 + 4 * 5] * 2
+
+
 def test_weights_on_a_grid_of_four_bits_take_half_the_bytes_and_others_are_raised(tmp_path, require_tools):
     require_tools("cc")
     torch.manual_seed(0)
-    layers = [nn.Conv2d(1, 5, 3), nn.ReLU(), nn.Conv2d(5, 5, 3, groups=5), nn.Flatten(), nn.Linear(175, 3)]
+    layers = [nn.Conv2d(1, 9, 3), nn.ReLU(), nn.Conv2d(9, 9, 3, groups=9), nn.Flatten(), nn.Linear(315, 3)]
     model, inputs = nn.Sequential(*layers), examples(SHAPE, 60)
     model[0].weight.data[:, :, 0, 0] = 4  # beside which four bits round the others to nothing
     model[4].weight.data *= 3
@@ -108,7 +116,7 @@ def test_weights_on_a_grid_of_four_bits_take_half_the_bytes_and_others_are_raise
         weights.copy_((weights / step).round() * step)
     source, result = exported(model, inputs, tmp_path, "int4")
     sizes = [audit(source, rules="dcase2024", precision="int4"), audit(result.path, rules="dcase2024")]
-    assert [verdict.size_bytes for verdict in sizes] == [23 + 23 + 263 + 4 * 13] * 2
+    assert [verdict.size_bytes for verdict in sizes] == [41 + 41 + 473 + 4 * 21] * 2
     assert_deployable(result.path, foretold=sizes[0].size_bytes)
     np.testing.assert_allclose(on_device(result.path, inputs[:4]), outputs(model, inputs[:4]), atol=0.3)
     check(result.path.read_bytes(), sanitize=False)

@@ -58,13 +58,13 @@ def test_the_default_is_within_its_budget(cli, tiny_scenes, tmp_path):
 
 @pytest.mark.parametrize(("seconds", "lengths"), [(0.5, [25, 25, 25, None]), (2, [None] * 4)])
 def test_crops_give_way_to_whole_clips(tiny_scenes, monkeypatch, seconds, lengths):
-    seen, loss = [], loop._Run._loss
+    seen, augment = [], loop.Augmenter.__call__
 
-    def recording(run, indices, frames, **options):
+    def recording(augmenter, indices, frames):
         seen.append(frames)
-        return loss(run, indices, frames, **options)
+        return augment(augmenter, indices, frames)
 
-    monkeypatch.setattr(loop._Run, "_loss", recording)
+    monkeypatch.setattr(loop.Augmenter, "__call__", recording)
     settings = {"crop_seconds": seconds, "uncropped_share": 0.25, "batch_size": 1000}
     train(tiny_scenes, model="compact:width=4", epochs=4, settings=settings)
     assert seen == lengths
