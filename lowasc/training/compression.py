@@ -24,9 +24,6 @@ class Pattern(NamedTuple):
             )
         return cls(int(match[1]), int(match[2]))
 
-    def __str__(self) -> str:
-        return f"{self.kept}:{self.run}"
-
 
 @dataclass(frozen=True)
 class Compression:
